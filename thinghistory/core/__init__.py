@@ -1,0 +1,1 @@
+"""The logic of recording, with no I/O, clock or threads."""

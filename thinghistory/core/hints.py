@@ -1,0 +1,25 @@
+"""Remedies that error messages share."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from thinghistory.core.errors import MissingExtraError
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The known name that `name` most resembles, whatever its case. `known` must not be empty."""
+    from difflib import get_close_matches
+
+    lowered = {each.lower(): each for each in known}
+    return lowered[get_close_matches(name.lower(), lowered, n=1, cutoff=0)[0]]
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Wraps the imports of an optional feature, so that their failure gives the install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{feature} needs {error.name}: in the thinghistory checkout, run pip install '.[{extra}]'"
+        ) from error
