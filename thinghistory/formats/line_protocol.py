@@ -1,0 +1,188 @@
+"""InfluxDB line protocol, parsed by columns: no Python runs per line or per value.
+
+The thing is the series key with its tags sorted, and the fields are its properties. Values keep their
+types exactly, and each thing's points keep their order.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.rows import Rows
+from thinghistory.formats import line_grammar as grammar
+from thinghistory.formats.epochs import UNIT_NS, counted_ns
+from thinghistory.formats.pivot import Cells, codes, pivot
+
+PRECISIONS = UNIT_NS | {"n": 1, "u": 10**3, "µ": 10**3, "m": 60 * 10**9, "h": 3600 * 10**9}
+
+OnBadLines = Callable[[pl.Series, str], None]
+
+_sorted_series = lru_cache(maxsize=16384)(grammar.sorted_series)
+
+
+def refuse(lines: pl.Series, cause: str) -> NoReturn:
+    raise InvalidValueError(f"line {lines[0]}: {cause}")
+
+
+def parse(
+    data: bytes,
+    precision: str | None = "ns",
+    *,
+    now_ns: int | None = None,
+    first_line: int = 1,
+    on_bad_lines: OnBadLines = refuse,
+) -> list[Rows]:
+    """The points in `data`, for `Recorder.extend`.
+
+    `precision` is the unit of the timestamps; with `None` their size tells it. A point with no timestamp
+    gets `now_ns`, and is bad without it. A bad line raises `InvalidValueError` with its number and the
+    cause, unless `on_bad_lines` returns: then it is left out.
+    """
+    if precision is not None and precision not in PRECISIONS:
+        raise InvalidValueError(f"precision must be one of ns, us, ms, s, m and h, not {precision!r}")
+    lines = _valid_lines(_decode(data, first_line), first_line, on_bad_lines)
+    if lines.is_empty():
+        return []
+    plain = b"\\" not in data and b'"' not in data
+    points = _stamped(_split_points(lines), precision, now_ns, on_bad_lines)
+    cells = _cells(points, plain, on_bad_lines)
+    thing_index, series = codes(points["series"])
+    things: dict[str, int] = {}
+    merged = np.array([things.setdefault(_sorted_series(key), len(things)) for key in series], np.intp)
+    return pivot(list(things), merged[thing_index], points["time"].to_numpy().view("M8[ns]"), cells)
+
+
+def _decode(data: bytes, first_line: int) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = first_line + data.count(b"\n", 0, error.start)
+        raise InvalidValueError(f"line {line}: it is not UTF-8 text") from None
+
+
+def _valid_lines(text: str, first_line: int, on_bad_lines: OnBadLines) -> pl.DataFrame:
+    whole = pl.Series("text", [text])
+    lines = _checked(whole.str.split("\n").explode(), pl.int_range(pl.len()) + first_line)
+    if not lines["valid"].all() and '"' in text:  # a string may hold line breaks
+        pieces = (whole + "\n").str.extract_all(rf"(?:[ \t]*#.*|[ \t]*{grammar.POINT}[ \t\r]*|.*)\n")
+        breaks = pl.col("text").str.count_matches("\n", literal=True)
+        lines = _checked(pieces.explode(), breaks.cum_sum() - breaks + first_line)
+    if lines["valid"].all():
+        return lines
+    bad = lines.filter(~lines["valid"])
+    on_bad_lines(bad["line"], grammar.fault(bad["text"][0]))
+    return lines.filter(lines["valid"])
+
+
+def _checked(texts: pl.Series, line: pl.Expr) -> pl.DataFrame:
+    text = pl.col("text")
+    return (
+        texts.to_frame()
+        .lazy()
+        .select(text.str.strip_chars(" \t\r\n"), line=line)
+        .filter(text != "", ~text.str.starts_with("#"))
+        .with_columns(valid=text.str.contains(f"^{grammar.POINT}$"))
+        .collect(engine="in-memory")
+    )
+
+
+def _split_points(lines: pl.DataFrame) -> pl.DataFrame:
+    """The series, fields and stamp of each line. Cutting is ten times quicker than capture groups."""
+    text, rest = pl.col("text"), pl.col("rest")
+    series = text.str.extract_all(f"^{grammar.SERIES}").list.first()
+    bare = rest.str.strip_chars_end("-0123456789")
+    return (
+        lines.lazy()
+        .with_columns(series=series)
+        .with_columns(rest=text.str.strip_prefix(pl.col("series")))
+        .with_columns(bare=pl.when(bare.str.ends_with(" ")).then(bare))
+        .select(
+            "line",
+            "series",
+            fields=pl.coalesce("bare", rest).str.strip_chars(" "),
+            stamp=rest.str.strip_prefix(pl.col("bare")),
+        )
+        .collect(engine="in-memory")
+    )
+
+
+def _stamped(
+    points: pl.DataFrame, precision: str | None, now_ns: int | None, on_bad_lines: OnBadLines
+) -> pl.DataFrame:
+    stamps = points["stamp"]
+    times = counted_ns(stamps.cast(pl.Int64, strict=False), PRECISIONS[precision] if precision else None)
+    if now_ns is not None and stamps.has_nulls():
+        times = times.set(stamps.is_null(), now_ns)
+    points = points.insert_column(0, times.alias("time"))
+    if not times.has_nulls():
+        return points
+    bad = points.filter(times.is_null())
+    if (stamp := bad["stamp"][0]) is None:
+        cause = "it has no timestamp"
+    elif precision:
+        cause = f"the timestamp {stamp[:40]} is out of range with precision {precision}"
+    else:
+        cause = f"the timestamp {stamp[:40]} is no time from 1973 on; give its unit with --time-format"
+    on_bad_lines(bad["line"], cause)
+    return points.drop_nulls("time")
+
+
+def _cells(points: pl.DataFrame, plain: bool, on_bad_lines: OnBadLines) -> Cells:
+    """Every field of every point. In `plain` text, no delimiter is escaped or quoted."""
+    lists = points["fields"].str.split(",") if plain else points["fields"].str.extract_all(grammar.FIELD)
+    rows = np.repeat(np.arange(len(lists)), lists.list.len().to_numpy())
+    fields = lists.explode().drop_nulls()
+    if plain:
+        names, texts = fields.str.splitn("=", 2).struct.unnest()
+    else:
+        names = fields.str.extract_all(f"^{grammar.NAME}").list.first()
+        texts = fields.str.strip_prefix(names).str.strip_prefix("=")
+    name_index, distinct = codes(names)
+    cells = Cells([_unescaped(name) for name in distinct], rows, name_index, list(_typed(texts)))
+    if (unread := cells.without_value()).size:
+        bad = np.unique(rows[unread])
+        name, text = names[int(unread[0])], texts[int(unread[0])]
+        on_bad_lines(points["line"].gather(bad), f"the field {name[:40]!r} is out of range: {text[:40]}")
+        return cells.without_rows(bad)
+    return cells
+
+
+def _unescaped(name: str) -> str:
+    return name.replace("\\ ", " ").replace("\\,", ",").replace("\\=", "=")
+
+
+_READERS: list[Callable[[pl.Series], pl.Series]] = [
+    lambda texts: texts.cast(pl.Float64, strict=False),
+    lambda texts: texts.str.strip_chars_end("iu").cast(pl.Int64, strict=False),
+    lambda texts: texts.str.strip_suffix("u").cast(pl.UInt64, strict=False),
+    lambda texts: texts.is_in(grammar.TRUE).set(~texts.is_in(grammar.TRUE + grammar.FALSE), None),
+    lambda texts: (
+        texts.set(~texts.str.starts_with('"'), None)
+        .str.strip_prefix('"')
+        .str.strip_suffix('"')
+        .str.replace_many(['\\"', "\\\\"], ['"', "\\"])
+    ),
+]
+
+
+def _typed(texts: pl.Series) -> Iterator[tuple[NDArray[np.intp], NDArray[Any]]]:
+    """For each type that occurs, the positions and the values. A number out of range is in none."""
+    positions = np.arange(len(texts))
+    for read in _READERS:
+        values = read(texts)
+        if values.dtype.is_float() and (infinite := values.is_infinite()).any():
+            values = values.set(infinite, None)
+            texts = texts.set(infinite.fill_null(False), "")
+        if not values.has_nulls():
+            yield positions, values.to_numpy()
+            return
+        unread = values.is_null()
+        if not unread.all():
+            mask = unread.to_numpy()
+            yield positions[~mask], values.drop_nulls().to_numpy()
+            positions, texts = positions[mask], texts.filter(unread)
