@@ -1,0 +1,166 @@
+"""What the store needs of a database, beyond what SQLAlchemy makes alike on SQLite and PostgreSQL.
+
+Every change has a number, and an event's id is the number of its latest change. That is the change feed:
+a reader keeps a mark, and `horizon` tells it how far it may move the mark without passing over a change
+that is yet to be committed.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from sqlalchemy import URL, ColumnElement, Connection, Table
+from sqlalchemy.exc import DBAPIError
+
+from thinghistory.core.errors import StorageError
+
+Sql = ColumnElement[Any]
+Record = Any  # a row of a result; SQLAlchemy 2.0 and 2.1 spell its type differently
+
+COMPARED_CHARACTERS = 127
+MOST_RESERVED = 1 << 16
+
+
+def fold(text: str) -> str:
+    """Text as filters compare it."""
+    return text[:COMPARED_CHARACTERS].upper()[:COMPARED_CHARACTERS]
+
+
+class Field(ABC):
+    """A field of a JSON document, by its exact name, or else by a dotted path."""
+
+    @abstractmethod
+    def json(self) -> Sql:
+        """Its JSON text. NULL if it is missing."""
+
+    @abstractmethod
+    def number(self) -> Sql:
+        """Its number, with bools as 0 and 1. NULL for anything else."""
+
+    @abstractmethod
+    def is_a(self, kind: str) -> Sql:
+        """Whether it is a "string", "number", "boolean" or "null". May be NULL if it is missing."""
+
+    @abstractmethod
+    def operands(self, value: str | float) -> tuple[Sql, Sql]:
+        """The field and `value`, ready to be compared, given that they are of one kind."""
+
+
+class Database(ABC):
+    """A database's connections. Its driver's errors come out as `StorageError`, with no password."""
+
+    driver_error: type[Exception]
+
+    def __init__(self, url: URL, read_only: bool) -> None:
+        self.url = url
+        self.read_only = read_only
+        self.name = shown(url)
+        self._closed = False
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A transaction that sees one state of the database and cannot change it."""
+        with self._guarded(), self._read() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self, *, snapshot: bool = False) -> Iterator[Connection]:
+        """A transaction that is on disk when it ends. With `snapshot` it sees no concurrent change."""
+        if self.read_only:
+            raise StorageError(f"{self.name} is open read-only")
+        with self._guarded(), self._write(snapshot) as connection:
+            yield connection
+
+    def close(self) -> None:
+        self._closed = True
+        self._dispose()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        if self._closed:
+            raise StorageError(f"{self.name} has been closed")
+        try:
+            yield
+        except DBAPIError as error:
+            raise StorageError(f"{self.name}: {str(error.orig).strip()}") from error.orig
+        except self.driver_error as error:
+            raise StorageError(f"{self.name}: {str(error).strip()}") from error
+
+    @abstractmethod
+    def _read(self) -> AbstractContextManager[Connection]: ...
+
+    @abstractmethod
+    def _write(self, snapshot: bool) -> AbstractContextManager[Connection]: ...
+
+    @abstractmethod
+    def _dispose(self) -> None: ...
+
+    @abstractmethod
+    def adopt(self) -> None:
+        """Sets up a database that is about to hold a store."""
+
+    @abstractmethod
+    def store_ddl(self) -> list[str]:
+        """The statements that complete a new store: its counter of changes and `thing_history`."""
+
+    @abstractmethod
+    def trigger_ddl(self, name: str, table: str, key: str, target: str) -> list[str]:
+        """Statements that make triggers called `name`... report `table`'s changes. The others are quoted."""
+
+    @abstractmethod
+    def lock_schema(self, connection: Connection) -> None:
+        """Keeps others from creating tables until this transaction ends."""
+
+    @abstractmethod
+    def lock_digests(self, connection: Connection) -> None:
+        """Keeps others from running or changing digests. It comes first in its transaction."""
+
+    @abstractmethod
+    def follow_indexes(self, connection: Connection) -> None:
+        """For the rest of this transaction, joins go from a temporary table along indexes."""
+
+    @abstractmethod
+    def reserve(self, connection: Connection, count: int = 1) -> int:
+        """The first of `count` successive change numbers, `MOST_RESERVED` at most."""
+
+    @abstractmethod
+    def horizon(self) -> int:
+        """A change number up to which all is settled, and past every change committed before this call."""
+
+    @abstractmethod
+    def insert(
+        self,
+        connection: Connection,
+        table: Table,
+        columns: Sequence[str],
+        rows: Iterable[Sequence[Any]],
+        conflict: str = "",
+    ) -> int:
+        """Inserts many rows at the driver's best speed, with an ON CONFLICT clause, and counts them."""
+
+    @abstractmethod
+    def field(self, document: Sql, key: str) -> Field: ...
+
+    @abstractmethod
+    def fold(self, text: Sql) -> Sql:
+        """`fold` in SQL, ordered by code point."""
+
+    @abstractmethod
+    def coordinate(self, point: str, axis: int) -> str:
+        """SQL for a coordinate of the GeoJSON text in a quoted column."""
+
+    @abstractmethod
+    def distinct(self, left: str, right: str) -> str:
+        """SQL for whether two values differ, NULL being a value."""
+
+
+def shown(url: URL) -> str:
+    """A database's name for messages."""
+    if url.drivername == "sqlite":
+        return url.database or "the store in memory"
+    return url.difference_update_query(["password", "sslpassword"]).render_as_string(hide_password=True)
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

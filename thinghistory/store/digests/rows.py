@@ -1,0 +1,211 @@
+"""Turns summaries and events into the rows of a digest's tables, and counts what was written and rejected."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+from sqlalchemy import Connection, Table, and_, case, select
+
+from thinghistory.store.database import Database, Sql, quote
+from thinghistory.store.digests.conversion import UnfitError, converter
+from thinghistory.store.digests.definition import Column
+from thinghistory.store.digests.summary import Plan, Summary, pack, scopes
+from thinghistory.store.digests.tables import HID, RETIRED, ROW, STALE, TOTAL, Tables
+from thinghistory.store.moments import moments
+from thinghistory.store.records import number_for
+from thinghistory.store.schema import events
+
+LONGEST_SHOWN = 200
+CHILD_PAGE = 20_000
+
+
+@attrs.define
+class Digested:
+    """A history in hand, with what the digest knew of it before."""
+
+    hid: int
+    public_id: str
+    labels: str
+    sealed: bool
+    before: Summary | None
+    retired: Summary | None
+    stale: bool
+    total: Summary = ()
+
+
+class Rows:
+    def __init__(self, database: Database, connection: Connection, tables: Tables) -> None:
+        self._database = database
+        self._connection = connection
+        self._tables = tables
+        self.new_rows = 0
+        self.values = 0
+        self.rejected: list[dict[str, Any]] = []
+
+    def write_main(self, plan: Plan, page: Sequence[Digested]) -> None:
+        scalars = self._tables.scalars
+        labelled = any(column.operation == "label" for column in scalars)
+        labels = _parsed([each.labels for each in page]) if labelled else []
+        columns = [
+            self._main_column(column, slots, page, labels)
+            for column, slots in zip(scalars, plan.slots, strict=True)
+        ]
+        names = [*(column.name for column in scalars), TOTAL, STALE]
+        rows = zip(
+            [each.hid for each in page],
+            *columns,
+            [pack(each.total) for each in page],
+            [False] * len(page),
+            strict=True,
+        )
+        self._database.insert(self._connection, self._tables.main, [HID, *names], rows, _renew([HID], names))
+        self.new_rows += sum(each.before is None for each in page)
+
+    def write_retired(self, page: Sequence[Digested]) -> None:
+        rows = [(each.hid, each.retired and pack(each.retired), each.stale) for each in page]
+        names = [RETIRED, STALE]
+        self._database.insert(self._connection, self._tables.main, [HID, *names], rows, _renew([HID], names))
+
+    def _main_column(
+        self, column: Column, slots: tuple[int, ...], page: Sequence[Digested], labels: list[Any]
+    ) -> list[Any]:
+        def is_new(i: int) -> bool:
+            before, total = page[i].before, page[i].total
+            return before is None or any(before[slot] != total[slot] for slot in slots)
+
+        values = _main_values(column, slots, page, labels)
+        if not column.operation.endswith("timestamp"):
+            convert = converter(column, self._tables.scalars)
+            values = self._fit(
+                column.name, convert, values, lambda i: page[i].public_id if is_new(i) else None
+            )
+        self.values += sum(
+            value is not None and (each.before is None or is_new(i))
+            for i, (value, each) in enumerate(zip(values, page, strict=True))
+        )
+        return values
+
+    def _fit(
+        self, name: str, convert: Callable[[Any], Any], values: list[Any], blame: Callable[[int], str | None]
+    ) -> list[Any]:
+        """`blame` gives the history of the value at an index, or None if that was reported before."""
+        fitted = []
+        for value in values:
+            try:
+                fitted.append(None if value is None else convert(value))
+            except UnfitError as unfit:
+                if history := blame(len(fitted)):
+                    reason = f"the value {unfit}"
+                    self.rejected.append(
+                        {"history": history, "column": name, "value": _shown(value), "reason": reason}
+                    )
+                fitted.append(None)
+        return fitted
+
+    def clear_children(self, hids: list[int]) -> None:
+        """Removes the rows that can be made again: all but those of expired events."""
+        for _, table in self._tables.children:
+            gone = table.delete().where(table.c[HID].in_(hids), table.c[RETIRED] == 0)
+            self.new_rows -= self._connection.execute(gone).rowcount
+
+    def write_children(self, plan: Plan, public_ids: dict[int, str], *, retired: bool = False) -> None:
+        """Writes the rows for the events in scope."""
+        for parent, table in self._tables.children:
+            query = self._child_query(plan, parent).execution_options(yield_per=CHILD_PAGE)
+            for page in self._connection.execute(query).partitions():
+                self._write_child_page(parent, table, page, public_ids, retired)
+
+    def _child_query(self, plan: Plan, parent: Column) -> Any:
+        cells = [self._cell(plan, column) for column in parent.columns]
+        within = and_(plan.within(events), *plan.matches(parent.event_filter))
+        # SQLite keeps the order of an outer join, unless a WHERE clause lets it make an inner join of it.
+        source = scopes.outerjoin(events, within)
+        if parent.operation == "all":
+            return select(scopes.c.hid, events.c.id, *cells).select_from(source)
+        return select(scopes.c.hid, cells[0].label("value")).select_from(source).distinct()
+
+    def _cell(self, plan: Plan, column: Column) -> Sql:
+        cell = self._database.field(events.c.body, column.key).json() if column.key else events.c.time_ns
+        for condition in plan.matches(column.event_filter):
+            return case((condition, cell))
+        return cell
+
+    def _write_child_page(
+        self, parent: Column, table: Table, page: Sequence[Any], public_ids: dict[int, str], retired: bool
+    ) -> None:
+        page = [row for row in page if row[1] is not None and row[1] != "null"]
+        if not page:
+            return
+        hids, *cells = zip(*page, strict=True)
+        keys = cells.pop(0) if parent.operation == "all" else None
+        columns = [
+            self._child_column(parent, column, cell, lambda i: public_ids[hids[i]])
+            for column, cell in zip(parent.columns, cells, strict=True)
+        ]
+        rows: Any = zip(
+            hids,
+            keys or [number_for(repr(value)) for value in columns[0]],
+            [int(retired)] * len(hids),
+            *columns,
+            strict=True,
+        )
+        conflict = _renew([HID, ROW], [RETIRED]) if retired else "ON CONFLICT DO NOTHING"
+        names = [HID, ROW, RETIRED, *(column.name for column in parent.columns)]
+        added = self._database.insert(self._connection, table, names, rows if keys else set(rows), conflict)
+        self.new_rows += added
+        self.values += sum(len(column) - column.count(None) for column in columns) if keys else added
+
+    def _child_column(
+        self, parent: Column, column: Column, cells: Sequence[Any], blame: Callable[[int], str]
+    ) -> list[Any]:
+        if column.operation == "timestamp":
+            return _moments(cells)
+        name = f"{parent.name}.{column.name}"
+        return self._fit(name, converter(column, parent.columns), _parsed(cells), blame)
+
+
+def _main_values(
+    column: Column, slots: tuple[int, ...], page: Sequence[Digested], labels: list[Any]
+) -> list[Any]:
+    operation = column.operation
+    cells: list[Any] = [each.total[slots[0]] for each in page] if slots else [True] * len(page)
+    if operation == "label":
+        return [cell and its.get(column.key) for cell, its in zip(cells, labels, strict=True)]
+    if operation == "issealed":
+        return [cell and each.sealed for cell, each in zip(cells, page, strict=True)]
+    if operation.endswith("timestamp"):
+        return _moments([cell and int(cell.partition(" ")[0]) for cell in cells])
+    if operation in ("firstvalue", "lastvalue"):
+        return _parsed([cell and cell.split(" ", 3)[3] for cell in cells])
+    if operation == "avgvalue":
+        weights = [each.total[slots[1]] for each in page]
+        return [
+            cell / weight if weight and cell is not None else None
+            for cell, weight in zip(cells, weights, strict=True)
+        ]
+    return cells
+
+
+def _parsed(texts: Sequence[str | None]) -> list[Any]:
+    """One call of the parser for all of them is many times faster than one for each."""
+    return list(json.loads("[" + ",".join([text or "null" for text in texts]) + "]"))
+
+
+def _moments(times_ns: Sequence[int | None]) -> list[Any]:
+    if None not in times_ns:
+        return moments(times_ns)  # type: ignore[arg-type]
+    texts = moments([time or 0 for time in times_ns])
+    return [None if time is None else text for time, text in zip(times_ns, texts, strict=True)]
+
+
+def _shown(value: Any) -> Any:
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) > LONGEST_SHOWN:
+        return (value if isinstance(value, str) else text)[:LONGEST_SHOWN] + "..."
+    return text if text in ("Infinity", "-Infinity", "NaN") else value
+
+
+def _renew(key: list[str], names: list[str]) -> str:
+    renewed = ", ".join(f"{name} = excluded.{name}" for name in map(quote, names))
+    return f"ON CONFLICT ({', '.join(map(quote, key))}) DO UPDATE SET {renewed}"

@@ -1,0 +1,191 @@
+"""Writes one registration's entries to a store: a history for each thing, an event for each entry.
+
+A window's place in its history follows from its bounds, so a revision replaces it. Any other entry's place
+follows from its sequence number. Either way, an entry that is delivered twice is stored once.
+"""
+
+import json
+from collections import defaultdict
+from itertools import compress, repeat
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sqlalchemy import Connection, or_, select
+
+from thinghistory.core.parameters import HistoryParameters, HistoryStoreParameters
+from thinghistory.core.table import Array
+from thinghistory.core.times import LATEST, span_ns
+from thinghistory.store import documents, reading, removal, update_table, writing
+from thinghistory.store.history_store import HistoryStore
+from thinghistory.store.moments import SERIAL_BITS, moment, moments, rank
+from thinghistory.store.records import number_for
+from thinghistory.store.schema import events, histories
+
+if TYPE_CHECKING:
+    from thinghistory import HistoryBatch
+
+_IS_SINGLE = events.c.rank % (1 << SERIAL_BITS) != 0
+
+
+class Mirror:
+    def __init__(self, store: HistoryStore, token: str, id: object, parameters: HistoryParameters) -> None:
+        self.store = store
+        self._database = store.database
+        self._token = token
+        self._source = number_for(str(id))
+        self._wishes = wishes = parameters.history_store_parameters or HistoryStoreParameters()
+        self._availability = wishes.availability or 1 + len(wishes.replicas)
+        self._owner = {"consumer": documents.storable(token), "node": store.node}
+        self._settings = {
+            "sealed": False,
+            "source": self._source,
+            "max_count": parameters.max_count or None,
+            "max_age": span_ns(parameters.max_age) or None,
+            "update_table": wishes.update_table_name,
+        }
+        self._mine = (histories.c.consumer == self._owner["consumer"]) & (histories.c.node == store.node)
+
+    def open(self) -> None:
+        """Reopens the token's histories, and gives them this registration's limits."""
+        differs = or_(*(histories.c[name].is_distinct_from(value) for name, value in self._settings.items()))
+        with self._database.write() as connection:
+            if self._wishes.update_table_name:
+                update_table.ensure(self._database, connection, self._wishes.update_table_name)
+            if connection.execute(select(histories.c.id).where(self._mine, differs).limit(1)).first():
+                self._claim(connection, self._mine & differs)
+        self.store.changed()
+
+    def _claim(self, connection: Connection, which: Any, **more: Any) -> None:
+        others = select(events.c.time_ns).where(
+            events.c.hid == histories.c.id, events.c.source != self._source
+        )
+        latest = others.where(_IS_SINGLE).order_by(events.c.time.desc(), events.c.rank.desc()).limit(1)
+        now = self.store.now_ns() // 10**6
+        values = {**self._settings, **more, "inherited": latest.scalar_subquery(), "due": 0}
+        writing.restate(self._database, connection, which, now, **values)
+
+    def seal(self) -> None:
+        with self._database.write() as connection:
+            now = self.store.now_ns() // 10**6
+            writing.restate(self._database, connection, self._mine, now, sealed=True)
+        self.store.changed()
+
+    def delete(self) -> None:
+        with self._database.write() as connection:
+            removal.delete_histories(self._database, connection, self._mine)
+        self.store.changed()
+
+    def write(self, batch: "HistoryBatch") -> None:
+        """Stores the entries, all or none."""
+        now = self.store.now_ns()
+        things: list[str] = np.asarray(batch.things, object).tolist()
+        times = np.asarray(batch.times_ns, np.int64)
+        spans = batch.ends_ns - times
+        whole = (spans > 0) & ~batch.partial & ~batch.initial
+        ranks = rank(times, np.where(whole, 0, batch.sequences).astype(np.int64))
+        sources = np.where(whole, spans, self._source)
+        bodies, exact = _documents(batch)
+        with self._database.write() as connection:
+            locked = self._open_histories(connection, set(things), now // 10**6)
+            hids = list(map({thing: history.id for thing, history in locked.items()}.get, things))
+            columns: list[Any] = [hids, moments(times), ranks.tolist(), sources.tolist(), times.tolist()]
+            columns += [spans.tolist(), *map(repeat, self._record_fields(now)), bodies, exact]
+            keep = _newest_only(columns) if whole.any() else np.ones(len(things), bool)
+            for index in self._replayed(connection, locked, batch, things, ~whole):
+                keep[index] = False
+            if not keep.all():
+                columns = [compress(column, keep.tolist()) for column in columns]
+            if keep.any():
+                ids = writing.append(self._database, connection, columns, int(keep.sum()), now // 10**6)
+                if self._wishes.update_table_name:
+                    update_table.report(self._database, connection, events.c.id.between(ids[0], ids[-1]))
+        self.store.changed()
+
+    def _record_fields(self, now: int) -> tuple[Any, ...]:
+        life = span_ns(self._wishes.expires_after)
+        return (
+            min(now + life, LATEST) if life else None,
+            self._wishes.priority,
+            self._availability,
+            self.store.node,
+        )
+
+    def _open_histories(
+        self, connection: Connection, things: set[str], now: int
+    ) -> dict[str, writing.Locked]:
+        heads = {}
+        for thing in things:
+            settings = {**self._owner, **self._settings, "thing": documents.storable(thing)}
+            heads[thing] = writing.Head((self._token, thing, self.store.node), None, now, settings)
+        locked = writing.open_histories(self._database, connection, heads.values())
+        for head in heads.values():
+            history = locked[head.id]
+            if history.sealed or history.source != self._source:  # sealed or logged to by hand
+                self._claim(connection, histories.c.id == history.id, **head.settings)
+        return {thing: locked[head.id] for thing, head in heads.items()}
+
+    def _replayed(
+        self,
+        connection: Connection,
+        locked: dict[str, writing.Locked],
+        batch: "HistoryBatch",
+        things: list[str],
+        single: Array,
+    ) -> list[int]:
+        """The single entries that an earlier registration of the token has stored already.
+
+        A token that is registered again gets the available history again, under new sequence numbers.
+        """
+        bounds = {
+            thing: history.inherited for thing, history in locked.items() if history.inherited is not None
+        }
+        suspects = defaultdict(list)
+        for index in (
+            np.flatnonzero(single & (batch.times_ns <= max(bounds.values()))).tolist() if bounds else ()
+        ):
+            if batch.times_ns[index] <= bounds.get(things[index], -LATEST):
+                suspects[things[index]].append(index)
+        found = []
+        for thing, indexes in suspects.items():
+            stored = self._stored(connection, locked[thing], batch.times_ns[indexes])
+            for index in indexes:
+                entry = batch[index]
+                if _same(entry.values) in stored[entry.time_ns]:
+                    found.append(index)
+        return found
+
+    def _stored(self, connection: Connection, history: writing.Locked, times: Array) -> dict[int, set[str]]:
+        query = reading.EVENTS.where(
+            events.c.hid == history.id,
+            events.c.time.between(moment(int(times.min())), moment(int(times.max()))),
+            events.c.source != self._source,
+            _IS_SINGLE,
+        )
+        stored = defaultdict(set)
+        for row in connection.execute(query):
+            stored[row.time_ns].add(_same(documents.decode(row.body, row.exact)))
+        return stored
+
+
+def _same(values: Any) -> str:
+    """Equal for equal values, NaN included, in any order of keys."""
+    return json.dumps(json.loads(documents.encode(values)[0]), sort_keys=True)
+
+
+def _documents(batch: "HistoryBatch") -> tuple[list[str], list[bytes | None]]:
+    bodies = list(batch.values_json())
+    exact: list[bytes | None] = [None] * len(bodies)
+    if documents.may_be_altered("".join(bodies)):
+        for index, body in enumerate(bodies):
+            if documents.may_be_altered(body):
+                bodies[index], exact[index] = documents.encode(batch[index].values)
+    return bodies, exact
+
+
+def _newest_only(columns: list[Any]) -> Array:
+    """Which rows are the last for their place."""
+    hids, _, ranks, sources, times = columns[:5]
+    last = {place: index for index, place in enumerate(zip(hids, times, ranks, sources, strict=True))}
+    keep = np.zeros(len(hids), bool)
+    keep[list(last.values())] = True
+    return keep

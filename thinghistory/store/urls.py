@@ -1,0 +1,55 @@
+"""Turns what users call a database into an open one, and keeps its password out of sight."""
+
+import os
+from pathlib import Path
+
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from thinghistory.core.errors import InvalidTypeError, InvalidValueError
+from thinghistory.core.hints import needs_extra
+from thinghistory.store.database import Database
+from thinghistory.store.sqlite import SQLite
+
+Location = str | os.PathLike[str] | None
+
+_FORMS = "give a file's path, sqlite:///FILE or postgresql://USER@HOST/DATABASE"
+
+
+def parse_url(location: Location) -> URL:
+    """The same URL for each spelling of a place. None is memory. Nothing is opened."""
+    if location is None:
+        return URL.create("sqlite")
+    if not isinstance(location, str | os.PathLike):
+        raise InvalidTypeError(f"a database's URL cannot be of type {type(location).__name__}: {_FORMS}")
+    text = os.fspath(location)
+    if "://" not in text:
+        if not text or "password=" in text or text.startswith(("sqlite:", "postgres:", "postgresql:")):
+            raise InvalidValueError(f"the database's URL cannot be read: {_FORMS}")
+        return _sqlite_url(text)
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise InvalidValueError(f"the database's URL cannot be read: {_FORMS}") from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        if "@" in (url.host or ""):
+            raise InvalidValueError("the database's URL cannot be read: write an @ in its password as %40")
+        return url.set(drivername="postgresql")
+    if url.get_backend_name() == "sqlite" and not url.host:
+        return _sqlite_url(url.database)
+    raise InvalidValueError(f"this {url.get_backend_name()}:// URL is not supported: {_FORMS}")
+
+
+def _sqlite_url(path: str | None) -> URL:
+    if path in (None, "", ":memory:"):
+        return URL.create("sqlite")
+    return URL.create("sqlite", database=str(Path(str(path)).expanduser().resolve()))
+
+
+def open_database(url: URL, *, read_only: bool = False) -> Database:
+    """Connects on first use."""
+    if url.drivername == "sqlite":
+        return SQLite(url, read_only)
+    with needs_extra("postgres", "PostgreSQL"):
+        from thinghistory.store.postgresql import PostgreSQL
+    return PostgreSQL(url, read_only)
