@@ -1,7 +1,10 @@
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
+import numpy as np
 from sqlalchemy import create_engine
+
+from thinghistory.core.batch import HistoryEntry
 
 T0 = 1_714_557_600  # 2024-05-01 10:00:00 UTC
 
@@ -49,3 +52,26 @@ def execute(url, *statements):
     with other_program(url) as connection:
         for statement in statements:
             connection.exec_driver_sql(statement)
+
+
+class Batch:
+    """What the mirror reads of a batch, for tests that choose each entry themselves."""
+
+    def __init__(self, entries):
+        self._entries = entries
+        self.things = np.array([entry.thing for entry in entries], object)
+        self.sequences, self.times_ns, self.ends_ns, self.partial, self.initial, self.revised = (
+            np.array([getattr(entry, name) for entry in entries])
+            for name in ("sequence", "time_ns", "end_ns", "partial", "initial", "revised")
+        )
+
+    def __iter__(self):
+        return iter(self._entries)
+
+    def __getitem__(self, indexes):
+        return [self._entries[index] for index in indexes]
+
+
+def window(sequence, thing, second, values, flags=0):
+    """The entry for the second that starts `second` after T0."""
+    return HistoryEntry(sequence, thing, (T0 + second) * 10**9, (T0 + second + 1) * 10**9, values, flags)

@@ -8,11 +8,13 @@ import json
 import math
 import re
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgpack
 import numpy as np
+import orjson
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 
@@ -20,6 +22,7 @@ DEEPEST = 66
 LARGEST = 64 << 20
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_NEGATIVE_ZERO = re.compile(r"-0\.0\b")
 
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -70,19 +73,36 @@ def plain(value: object, path: str, depth: int = 0) -> Any:
 
 def encode(document: Mapping[str, Any]) -> tuple[str, bytes | None]:
     """The JSON, and the msgpack if the JSON would not give `document` back."""
+    with suppress(orjson.JSONEncodeError):
+        if not _may_be_altered(body := orjson.dumps(document).decode()):
+            return body, None
     altered: list[object] = []
     body = to_json(_searchable(document, altered))
     return body, pack(document) if altered else None
 
 
+def encode_all(documents: Sequence[Mapping[str, Any]]) -> tuple[Sequence[str], Sequence[bytes | None]]:
+    """`encode` of each, as two columns."""
+    with suppress(orjson.JSONEncodeError):
+        bodies = list(map(bytes.decode, map(orjson.dumps, documents)))
+        if not _may_be_altered("".join(bodies)):
+            return bodies, [None] * len(bodies)
+    texts, exact = zip(*map(encode, documents), strict=True)
+    return texts, exact
+
+
 def decode(body: str, exact: bytes | None) -> dict[str, Any]:
-    document: dict[str, Any] = json.loads(body) if exact is None else unpack(exact)
+    document: dict[str, Any] = orjson.loads(body) if exact is None else unpack(exact)
     return document
 
 
-def may_be_altered(text: str) -> bool:
-    """Whether an entry's JSON may differ from what `encode` would give: all but plain numbers and bools."""
-    return any(sign in text for sign in ("null", "\\", ':"', "[", ":{", "e+", "-0.0,", "-0.0}"))
+def _may_be_altered(body: str) -> bool:
+    """orjson writes NaN as null. Looking for one letter first is many times quicker than for a word."""
+    return (
+        ("u" in body and ("null" in body or "\\u0000" in body))
+        or ("+" in body and "e+" in body)
+        or ("-" in body and _NEGATIVE_ZERO.search(body) is not None)
+    )
 
 
 def _searchable(value: Any, altered: list[object]) -> Any:

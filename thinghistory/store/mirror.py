@@ -4,14 +4,17 @@ A window's place in its history follows from its bounds, so a revision replaces 
 follows from its sequence number. Either way, an entry that is delivered twice is stored once.
 """
 
-import json
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import compress, repeat
-from typing import TYPE_CHECKING, Any
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
+import orjson
 from sqlalchemy import Connection, or_, select
 
+from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.parameters import HistoryParameters, HistoryStoreParameters
 from thinghistory.core.table import Array
 from thinghistory.core.times import LATEST, span_ns
@@ -21,8 +24,7 @@ from thinghistory.store.moments import SERIAL_BITS, moment, moments, rank
 from thinghistory.store.records import number_for
 from thinghistory.store.schema import events, histories
 
-if TYPE_CHECKING:
-    from thinghistory import HistoryBatch
+ENCODED_AT_ONCE = 256
 
 _IS_SINGLE = events.c.rank % (1 << SERIAL_BITS) != 0
 
@@ -75,11 +77,11 @@ class Mirror:
             removal.delete_histories(self._database, connection, self._mine)
         self.store.changed()
 
-    def write(self, batch: "HistoryBatch") -> None:
+    def write(self, batch: HistoryBatch) -> None:
         """Stores the entries, all or none."""
         now = self.store.now_ns()
-        things: list[str] = np.asarray(batch.things, object).tolist()
-        times = np.asarray(batch.times_ns, np.int64)
+        things: list[str] = batch.things.tolist()
+        times = batch.times_ns
         spans = batch.ends_ns - times
         whole = (spans > 0) & ~batch.partial & ~batch.initial
         ranks = rank(times, np.where(whole, 0, batch.sequences).astype(np.int64))
@@ -91,7 +93,7 @@ class Mirror:
             columns: list[Any] = [hids, moments(times), ranks.tolist(), sources.tolist(), times.tolist()]
             columns += [spans.tolist(), *map(repeat, self._record_fields(now)), bodies, exact]
             keep = _newest_only(columns) if whole.any() else np.ones(len(things), bool)
-            for index in self._replayed(connection, locked, batch, things, ~whole):
+            for index in self._replayed(connection, locked, batch, ~whole):
                 keep[index] = False
             if not keep.all():
                 columns = [compress(column, keep.tolist()) for column in columns]
@@ -125,39 +127,27 @@ class Mirror:
         return {thing: locked[head.id] for thing, head in heads.items()}
 
     def _replayed(
-        self,
-        connection: Connection,
-        locked: dict[str, writing.Locked],
-        batch: "HistoryBatch",
-        things: list[str],
-        single: Array,
-    ) -> list[int]:
+        self, connection: Connection, locked: dict[str, writing.Locked], batch: HistoryBatch, single: Array
+    ) -> Iterator[int]:
         """The single entries that an earlier registration of the token has stored already.
 
         A token that is registered again gets the available history again, under new sequence numbers.
         """
-        bounds = {
-            thing: history.inherited for thing, history in locked.items() if history.inherited is not None
-        }
+        bounds = [history.inherited for history in locked.values() if history.inherited is not None]
+        indexes = np.flatnonzero(single & (batch.times_ns <= max(bounds, default=-LATEST)))
         suspects = defaultdict(list)
-        for index in (
-            np.flatnonzero(single & (batch.times_ns <= max(bounds.values()))).tolist() if bounds else ()
-        ):
-            if batch.times_ns[index] <= bounds.get(things[index], -LATEST):
-                suspects[things[index]].append(index)
-        found = []
-        for thing, indexes in suspects.items():
-            stored = self._stored(connection, locked[thing], batch.times_ns[indexes])
-            for index in indexes:
-                entry = batch[index]
-                if _same(entry.values) in stored[entry.time_ns]:
-                    found.append(index)
-        return found
+        for index, entry in zip(indexes.tolist(), batch[indexes], strict=True):
+            suspects[entry.thing].append((index, entry))
+        for thing, entries in suspects.items():
+            stored = self._stored(connection, locked[thing], [entry.time_ns for _, entry in entries])
+            yield from (index for index, entry in entries if _same(entry.values) in stored[entry.time_ns])
 
-    def _stored(self, connection: Connection, history: writing.Locked, times: Array) -> dict[int, set[str]]:
+    def _stored(
+        self, connection: Connection, history: writing.Locked, times: list[int]
+    ) -> dict[int, set[str]]:
         query = reading.EVENTS.where(
             events.c.hid == history.id,
-            events.c.time.between(moment(int(times.min())), moment(int(times.max()))),
+            events.c.time.between(moment(min(times)), moment(max(times))),
             events.c.source != self._source,
             _IS_SINGLE,
         )
@@ -167,18 +157,18 @@ class Mirror:
         return stored
 
 
-def _same(values: Any) -> str:
+def _same(values: Any) -> bytes:
     """Equal for equal values, NaN included, in any order of keys."""
-    return json.dumps(json.loads(documents.encode(values)[0]), sort_keys=True)
+    return orjson.dumps(orjson.loads(documents.encode(values)[0]), option=orjson.OPT_SORT_KEYS)
 
 
-def _documents(batch: "HistoryBatch") -> tuple[list[str], list[bytes | None]]:
-    bodies = list(batch.values_json())
-    exact: list[bytes | None] = [None] * len(bodies)
-    if documents.may_be_altered("".join(bodies)):
-        for index, body in enumerate(bodies):
-            if documents.may_be_altered(body):
-                bodies[index], exact[index] = documents.encode(batch[index].values)
+def _documents(batch: HistoryBatch) -> tuple[list[str], list[bytes | None]]:
+    bodies: list[str] = []
+    exact: list[bytes | None] = []
+    for page in writing.pages(map(attrgetter("values"), batch), ENCODED_AT_ONCE):
+        its_bodies, its_exact = documents.encode_all(page)
+        bodies += its_bodies
+        exact += its_exact
     return bodies, exact
 
 
