@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from thinghistory.formats.options import ReadOptions
+from thinghistory.formats.reading import read_file
+
 
 def updates(tables):
     """The (thing, epoch nanoseconds, values) of each row of each `Rows`, masked cells left out."""
@@ -24,3 +27,13 @@ def typed(found):
     return [
         (thing, time, {name: repr(value) for name, value in values.items()}) for thing, time, values in found
     ]
+
+
+def ns(text):
+    """Epoch nanoseconds of an ISO time in UTC."""
+    return int(np.datetime64(text, "ns").view("i8"))
+
+
+def read(path, notes=None, **options):
+    with read_file(path, ReadOptions(**options), ([] if notes is None else notes).append) as reading:
+        return updates(rows for rows, _ in reading.parts)

@@ -1,9 +1,11 @@
-"""Numbers that count time from 1970. A count that int64 nanoseconds cannot hold is no time."""
+"""Numbers that count time from 1970. A count beyond the recorder's range is no time."""
 
 import polars as pl
 
+from thinghistory.core.times import DAY, LIMIT
+
 UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-LATEST_NS = 9_214_646_400 * 10**9  # the year 2262, less a margin for offsets from UTC
+LATEST_NS = LIMIT - 2 * DAY  # what the recorder takes, less a margin for offsets from UTC
 EARLIEST_GUESS = 10**8  # as seconds, 1973: a smaller number is likelier to be a duration or a counter
 
 

@@ -1,0 +1,158 @@
+"""Turns a column's cells into values: numbers, booleans and text, each cell by itself.
+
+An empty cell and a `--missing` marker are no value. What may surprise the reader of the result is noted.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from thinghistory.formats.numerals import Numerals
+from thinghistory.formats.pivot import codes
+from thinghistory.formats.table import clean_text
+
+_LOW_MARKERS = (-127, -200, -999, -999.9, -7999, -9999)
+_HIGH_MARKERS = (7999,)
+_EXACT_FLOATS = 2**53
+
+Column = tuple[NDArray[Any], NDArray[np.bool_] | None]  # the values, and where there is none
+
+
+class CellReader:
+    def __init__(self, numerals: Numerals, missing: Sequence[str]) -> None:
+        self._numerals, self._missing_texts = numerals, [*missing]
+        markers = pl.Series(missing, dtype=pl.String).str.replace(",", ".").cast(pl.Float64, strict=False)
+        self._missing_numbers = markers.drop_nulls().to_list()
+        self._fractional: set[str] = set()
+        self._extremes: dict[str, tuple[float, float]] = {}
+        self._markers: Counter[tuple[str, float]] = Counter()
+        self._words: dict[str, tuple[int, str]] = {}
+
+    def values(self, name: str, cells: pl.Series) -> NDArray[Any] | None:
+        """The column for `Rows`, or `None` if it has no value."""
+        if cells.null_count() == len(cells):
+            return None
+        values, empty = (
+            self._from_text(name, cells) if cells.dtype == pl.String else self._from_typed(name, cells)
+        )
+        if empty is None or not empty.any():
+            return values
+        return None if empty.all() else np.ma.MaskedArray(values, empty)
+
+    def write_notes(self, note: Callable[[str], None]) -> None:
+        suspects = defaultdict(list)
+        for (name, marker), count in self._markers.items():
+            if count > 1 and marker in self._extremes[name]:
+                suspects[marker].append(name)
+        for marker, names in suspects.items():
+            note(
+                f"{marker:g} is a repeated extreme of {_listed(names)}; "
+                f"if it means no value, give --missing={marker:g}"
+            )
+        if mixed := [name for name in self._words if name in self._extremes]:
+            count = sum(self._words[name][0] for name in mixed)
+            note(
+                f"{count:,} {'cell' if count == 1 else 'cells'} of {_listed(mixed)} "
+                f"had text, such as {self._words[mixed[0]][1][:40]!r}, which aggregates leave out"
+            )
+
+    def _from_typed(self, name: str, cells: pl.Series) -> Column:
+        if cells.dtype.is_numeric():
+            return self._numbers(name, cells)
+        empty = cells.is_null().to_numpy()
+        if cells.dtype == pl.Boolean:
+            return cells.fill_null(False).to_numpy(), empty
+        if cells.dtype == pl.Duration:
+            return self._numbers(name, cells.dt.total_microseconds() / 1e6)
+        if cells.dtype.is_temporal():
+            cells = cells.cast(pl.String)
+        return np.fromiter(cells.to_list(), object, len(cells)), empty
+
+    def _from_text(self, name: str, cells: pl.Series) -> Column:
+        numbers = self._numerals.plain(name, cells)
+        if numbers is not None and (exact := self._exact(name, cells, numbers)) is not None:
+            return self._numbers(name, exact)
+        index, distinct = codes(cells.fill_null(""))
+        values, empty = self._each(name, clean_text(pl.Series(distinct, dtype=pl.String)), np.bincount(index))
+        return values[index], None if empty is None else empty[index]
+
+    def _exact(self, name: str, texts: pl.Series, numbers: pl.Series) -> pl.Series | None:
+        """Whole numbers until the column has had a fraction. `None` if floats would lose digits."""
+        if name not in self._fractional:
+            whole = texts.cast(pl.Int64, strict=False)
+            if whole.null_count() == numbers.null_count():
+                return whole
+            self._fractional.add(name)
+        floats = numbers.to_numpy()
+        fits = np.fmax.reduce(floats) < _EXACT_FLOATS and np.fmin.reduce(floats) > -_EXACT_FLOATS
+        return numbers if fits or not _too_long(texts, numbers).any() else None
+
+    def _each(self, name: str, texts: pl.Series, counts: NDArray[np.intp]) -> Column:
+        """The values of distinct `texts`, which occur `counts` times."""
+        if self._missing_texts:
+            texts = texts.set(texts.is_in(self._missing_texts).fill_null(False), None)
+        respelled = self._numerals.respelled(name, texts)
+        numbers = respelled.cast(pl.Float64, strict=False)
+        long = _too_long(respelled, numbers)
+        numbers = numbers.set(long, None)
+        exact = self._exact(name, respelled.set(long, None), numbers)
+        values, empty = self._numbers(name, numbers if exact is None else exact, counts)
+        others = (numbers.is_null() & texts.is_not_null()).to_numpy()
+        if empty is None or not others.any():
+            return values, empty
+        words = [
+            _whole(digits) if is_long else _BOOLEANS.get(text.lower(), text)
+            for text, digits, is_long in zip(
+                *(each.filter(others) for each in (texts, respelled, long)), strict=True
+            )
+        ]
+        self._count_words(name, words, counts[others])
+        only_booleans = empty.all() and set(map(type, words)) == {bool}
+        values = values.astype(bool if only_booleans else object)
+        values[others] = words
+        if empty.all() and isinstance(words[0], str):
+            values[~others] = ""
+        return values, empty & ~others
+
+    def _count_words(self, name: str, words: list[Any], counts: NDArray[np.intp]) -> None:
+        if texts := [at for at, word in enumerate(words) if isinstance(word, str)]:
+            count, example = self._words.get(name, (0, words[texts[0]]))
+            self._words[name] = (count + int(counts[texts].sum()), example)
+
+    def _numbers(self, name: str, numbers: pl.Series, counts: NDArray[np.intp] | None = None) -> Column:
+        if self._missing_numbers:
+            markers = pl.Series(self._missing_numbers).cast(
+                numbers.dtype if numbers.dtype.is_float() else pl.Float64
+            )
+            numbers = numbers.set(numbers.cast(markers.dtype).is_in(markers.to_list()).fill_null(False), None)
+        low, high = numbers.min(), numbers.max()
+        if isinstance(low, int | float) and isinstance(high, int | float):
+            before = self._extremes.get(name, (low, high))
+            self._extremes[name] = (min(low, before[0]), max(high, before[1]))
+            for marker in ({low} & {*_LOW_MARKERS}) | ({high} & {*_HIGH_MARKERS}):
+                found = (numbers == marker).fill_null(False).to_numpy()
+                self._markers[name, marker] += int(found.sum() if counts is None else counts[found].sum())
+        if not numbers.has_nulls():
+            return numbers.to_numpy(), None
+        return numbers.fill_null(0).to_numpy(), numbers.is_null().to_numpy()
+
+
+_BOOLEANS = {"true": True, "false": False}
+
+
+def _too_long(texts: pl.Series, numbers: pl.Series) -> pl.Series:
+    """Where a whole number has more digits than a float holds."""
+    return ((numbers.abs() >= _EXACT_FLOATS) & texts.str.contains(r"^[+-]?[0-9]+$")).fill_null(False)
+
+
+def _whole(digits: str) -> int | str:
+    """Past 64 bits it is no value that the recorder takes, and rather a serial number: it stays text."""
+    return int(digits) if len(digits) < 22 and -(2**63) <= int(digits) < 2**64 else digits
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:4])) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

@@ -1,0 +1,162 @@
+"""CSV and its kin as a `Table` of text.
+
+Polars cuts the blocks that keep to RFC 4180 with one row a line. What it does with others is undefined, so
+those go to the `csv` module, which also tells the line of each row.
+"""
+
+import csv
+import io
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+import numpy as np
+import polars as pl
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.formats.header import SAMPLE_ROWS, find_layout, is_number, is_time, marked_rows
+from thinghistory.formats.source import MAX_LINE, Block, Source
+from thinghistory.formats.table import Chunk, Table
+
+_SEPARATORS = "\t;|,"  # a tie goes to the first, as commas are also found within numbers and times
+_SAMPLE_CHARACTERS = 1 << 20
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+
+
+def read_table(source: Source) -> Table:
+    lines = list(islice((line for block in source.blocks() for line in io.StringIO(block.text)), SAMPLE_ROWS))
+    sizes = np.cumsum([len(line) for line in lines])
+    lines = lines[: max(int(np.searchsorted(sizes, _SAMPLE_CHARACTERS)), 8)]
+    separator = _separator(lines)
+    starts, rows = _sample(lines, separator)
+    layout = find_layout(rows)
+    return Table(
+        read=lambda: _chunks(_from_line(source.blocks(), starts[layout.start]), separator, layout.names),
+        units=layout.units,
+        preamble=layout.preamble,
+        index=layout.index,
+        separator=separator,
+    )
+
+
+def _separator(lines: list[str]) -> str:
+    """The separator that sets the most times apart. `csv.Sniffer` is misled by titles and decimal commas."""
+    text = "".join(lines)
+    samples = {each: _sample(lines, each)[1] for each in _SEPARATORS + " " if each in text}
+    scores = {
+        each: 10 * len(marked_rows(rows, is_time)[1]) + len(marked_rows(rows, is_number)[1])
+        for each, rows in samples.items()
+    }
+    if " " in scores:  # a space is also found within times and names
+        scores[" "] = scores[" "] // 2 if len(scores) == 1 or not _has_columns(lines) else 0
+    return max(scores, key=scores.__getitem__, default=",")
+
+
+def _has_columns(lines: list[str]) -> bool:
+    """Whether a separator is in the first line and most others."""
+    return any(
+        each in lines[0] and sum(each in line for line in lines) * 2 > len(lines) for each in _SEPARATORS
+    )
+
+
+def _reader(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row, after the count of the lines before it."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    before = 0
+    for row in reader:
+        yield before, row
+        before = reader.line_num
+
+
+def _sample(lines: list[str], separator: str) -> tuple[list[int], list[list[str]]]:
+    rows = list(_reader(lines, separator))
+    return [before + 1 for before, _ in rows], [[cell.strip() for cell in row] for _, row in rows]
+
+
+def _from_line(blocks: Iterator[Block], line: int) -> Iterator[Block]:
+    for block in blocks:
+        if block.line >= line:
+            yield block
+        elif text := block.text.split("\n", line - block.line)[-1]:
+            yield Block(text, line, block.done)
+
+
+def _chunks(blocks: Iterator[Block], separator: str, names: list[str]) -> Iterator[Chunk]:
+    for block in blocks:
+        frame = _cut_regular(block.text.encode(), separator, len(names))
+        if frame is None:
+            yield _cut_irregular(block, blocks, separator, names)
+        else:
+            lines = pl.int_range(block.line, block.line + frame.height, eager=True)
+            yield Chunk(lines, dict(zip(names, frame, strict=True)), block.done)
+
+
+def _cut_regular(data: bytes, separator: str, width: int) -> pl.DataFrame | None:
+    if separator == " " or (b'"' in data and not _quotes_are_regular(data, separator)):
+        return None
+    schema = {str(position): pl.String for position in range(width)}
+    try:
+        return pl.read_csv(data, has_header=False, separator=separator, schema=schema)
+    except pl.exceptions.PolarsError:  # a row with too many cells
+        return None
+
+
+def _quotes_are_regular(data: bytes, separator: str) -> bool:
+    """Whether quotes enclose whole cells, each within one line. `data` ends with a line end."""
+    codes = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(codes == ord('"'))
+    edges = np.zeros(256, bool)
+    edges[list(f'{separator}\n"'.encode())] = True
+    return bool(
+        not (np.searchsorted(quotes, np.flatnonzero(codes == ord("\n"))) % 2).any()
+        and edges[codes[quotes[::2] - 1]].all()
+        and edges[codes[quotes[1::2] + 1]].all()
+    )
+
+
+def _cut_irregular(block: Block, later: Iterator[Block], separator: str, names: list[str]) -> Chunk:
+    """Takes `later` blocks too while a quoted cell is open."""
+    waiting = deque(io.StringIO(block.text))
+    ended = False
+
+    def feed() -> Iterator[str]:
+        nonlocal ended
+        for more in chain([Block("", 0, 0)], later):
+            waiting.extend(io.StringIO(more.text))
+            while waiting:
+                yield waiting.popleft()
+        ended = True
+
+    width, line = len(names), block.line
+    lines, rows, broken = [], [], []
+    try:
+        for before, row in _reader(feed(), separator):
+            line = block.line + before
+            if ended or _swallows_rows(row, separator, width):
+                raise InvalidValueError(f"line {line}: a quote opens and is not closed")
+            if len(row) > width and "".join(row[width:]).strip() and not row[0].startswith("#"):
+                broken.append((line, f"it has {len(row)} cells, and the header has {width}"))
+            else:
+                lines.append(line)
+                rows.append(row[:width] + [""] * (width - len(row)))
+            if not waiting:
+                break
+    except csv.Error:
+        raise InvalidValueError(f"after line {line}, a quote opens and is not closed") from None
+    columns = zip(names, zip(*rows, strict=True), strict=False)
+    cells = {name: pl.Series([cell or None for cell in column], dtype=pl.String) for name, column in columns}
+    return Chunk(pl.Series(lines, dtype=pl.Int64), cells, block.done, broken)
+
+
+def _swallows_rows(row: list[str], separator: str, width: int) -> bool:
+    """Whether a cell holds what looks like a later row, as when a line was cut off within quotes."""
+    return any(
+        line.count(separator) >= width - 1
+        and any(is_time(cell.strip(' "')) for cell in line.split(separator))
+        for cell in row
+        if "\n" in cell
+        for line in cell.split("\n")[1:]
+    )

@@ -1,0 +1,169 @@
+"""Finds the header among the first rows of a sheet or a text: titles may be above it, and units below.
+
+The data starts where rows start to hold times, and the header is the row above that names the most columns.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import islice, pairwise
+
+import attrs
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.formats.spellings import shape_of, tidy_one
+from thinghistory.formats.table import check_width, distinct_names
+from thinghistory.formats.time_names import timeliness
+
+SAMPLE_ROWS = 1000
+
+Row = Sequence[str]
+
+_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,:]*(?:[eE][+-]?\d+)?")
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.*[°º℃].*|(?:[µμmk]?g|m|km|W)/\S+|deg.*|volts?|units?|yyyy.*|dd\W.*|hh:.*"
+    r"|[%-]|(?-i:TS|RN|[hk]?Pa|m?bar|pp[mb]|[mk]?[VAW]h?|mm|Hz|rpm|lux|dBm?)",
+    re.I,
+)
+_ANNOTATIONS = ("#group", "#datatype", "#default")  # InfluxDB's
+_DATA_ROWS_JUDGED = 60
+
+
+@attrs.frozen
+class Layout:
+    """`start` is the index of the first data row. The other fields are those of a `Table`."""
+
+    start: int
+    names: list[str]
+    units: dict[str, str]
+    preamble: frozenset[tuple[str, ...]]
+    index: str | None
+
+
+@lru_cache(maxsize=4096)
+def is_time(cell: str) -> bool:
+    if not 6 < len(cell) < 80 or re.fullmatch(r"[+-]?\d{1,7}(?:[.,]\d*)?", cell):
+        return False
+    return bool(re.fullmatch(r"\d{10,19}(?:[.,]\d+)?", cell) or shape_of(cell) or shape_of(tidy_one(cell)))
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def marked_rows(rows: Sequence[Row], is_mark: Callable[[str], bool]) -> tuple[int, list[int]]:
+    """The column in which `is_mark` holds most often, and the first rows where it does."""
+    marks = (
+        (number, columns)
+        for number, row in enumerate(rows)
+        if len(row) > 1 and not (row[0].startswith("#") and not is_mark(row[0]))
+        if (columns := [column for column, cell in enumerate(row) if is_mark(cell)])
+    )
+    found = list(islice(marks, _DATA_ROWS_JUDGED))
+    if not found:
+        return 0, []
+    counts = Counter(column for _, columns in found for column in columns)
+    column = min(counts, key=lambda each: (-counts[each], each not in found[-1][1], each))
+    return column, [number for number, columns in found if column in columns]
+
+
+def find_layout(rows: Sequence[Row]) -> Layout:
+    """`rows` are the first rows, their cells stripped."""
+    check_width(max(map(len, rows), default=0))
+    column, marked = marked_rows(rows, is_time)
+    numbered = marked_rows(rows, is_number)
+    if len(marked) * 10 < len(numbered[1]):  # a date in a title, above times that are spelled another way
+        column, marked = numbered
+    if not marked:
+        if sum(map(any, rows)) < 2:
+            raise InvalidValueError("it has no data rows")
+        raise InvalidValueError("it has no data rows: none has a time and a value")
+    marked = _without_titles(rows, marked, column)
+    data = [rows[number] for number in marked]
+    used = {position for row in data for position, cell in enumerate(row) if cell}
+    header = _header_row(rows[: marked[0]], used, column)
+    if header is None:
+        names, start = [""] * max(map(len, data)), marked[0]
+        start -= next(
+            (n for n, row in enumerate(reversed(rows[:start])) if not _is_data(row, data[0])), start
+        )
+    else:
+        names = _aligned(rows[header], data, column)
+        start = next(n for n in range(header + 1, len(rows)) if n == marked[0] or _is_data(rows[n], data[0]))
+    distinct = distinct_names(names)
+    below = rows[start if header is None else header + 1 : start]
+    return Layout(
+        start,
+        distinct,
+        {name: " ".join(row[at] for row in below if at < len(row)) for at, name in enumerate(distinct)},
+        frozenset(tuple(filter(None, row)) for row in rows[:start]),
+        distinct[min(used)] if header is not None and names[min(used)] in ("", "Unnamed: 0") else None,
+    )
+
+
+def _without_titles(rows: Sequence[Row], marked: list[int], column: int) -> list[int]:
+    """Drops marked rows such as `Exported,2024-05-01`: after them comes a better header than any before."""
+    best = max((_merit(row, column) for row in rows[: marked[0]]), default=(0, 0))
+    start = 0
+    for place, (before, number) in enumerate(pairwise(marked[:20]), 1):
+        merit = max((_merit(row, column) for row in rows[before + 1 : number]), default=(0, 0))
+        if merit > best:
+            best, start = merit, place
+    return marked[start:]
+
+
+def _merit(row: Row, column: int) -> tuple[int, int]:
+    """How much a row looks like a header. It is all words, and has a name for the time."""
+    filled = [cell for cell in row if cell]
+    if len(filled) < 2 or column >= len(row) or any(is_number(cell) or is_time(cell) for cell in filled):
+        return 0, 0
+    return max(map(timeliness, row[max(column - 1, 0) : column + 1])), len(filled)
+
+
+def _header_row(above: Sequence[Row], used: set[int], column: int) -> int | None:
+    """`used` are the columns that have data, and `column` is that of the times."""
+
+    def may_be(row: Row) -> bool:
+        if not any(row) or len(row) < min(max(used), 2) or row[0] in _ANNOTATIONS:
+            return False
+        if len(row) == 1:  # one name is R's header of two columns
+            return not timeliness(row[0]) and row is above[-1]
+        return any(map(timeliness, row)) or not "".join(row[column : column + 1])[:1].isdigit()
+
+    def rank(number: int) -> tuple[int, ...]:
+        row = above[number]
+        names = [cell for at, cell in enumerate(row) if at in used and at != column and cell]
+        timely = timeliness("".join(row[column : column + 1]))
+        wide = len(names) * 2 >= len(used) - 1
+        units = timely < 2 and sum(bool(_UNIT.fullmatch(cell)) for cell in row) * 2 >= max(len(names), 1)
+        numbers = sum(is_number(cell) or is_time(cell) for cell in names)
+        filled = len(names) + (len(row) == max(used) and any(map(timeliness, row)))
+        return wide, not units, timely == 2, filled, timely, -numbers, -number if timely == 2 else number
+
+    return max((number for number, row in enumerate(above) if may_be(row)), key=rank, default=None)
+
+
+def _aligned(header: Row, data: Sequence[Row], column: int) -> list[str]:
+    """The names by column. R writes none above its first column, so that its header is one short."""
+    names = [header[0].lstrip("# ") or header[0], *header[1:]]
+    if max(map(len, data)) != len(names) + 1:
+        return names
+    if not any(any(row[len(names) :]) for row in data):  # a separator ends each row
+        return [*names, ""]
+    shifted = ["", *names]
+    if column > 0:
+        unnamed_first = timeliness(shifted[column]) >= timeliness([*names, ""][column])
+    else:  # row names that are times, or spaces that part a date from its time of day
+        unnamed_first = not timeliness(names[0]) or all(":" in row[1] for row in data)
+    return shifted if unnamed_first and all(len(row) == len(shifted) for row in data) else names
+
+
+def _is_data(row: Row, model: Row) -> bool:
+    """Whether a row above the first readable time has numbers where `model` has."""
+    pairs = [
+        is_number(cell)
+        for cell, like in zip(row, model, strict=False)
+        if is_number(like) and not is_time(like)
+    ]
+    return bool(pairs) and sum(pairs) * 2 > len(pairs) and not row[0].startswith("#")

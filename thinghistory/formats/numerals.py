@@ -1,0 +1,132 @@
+"""Numbers as people write them, and whether a column has decimal points or decimal commas.
+
+Only a cell such as 1,234 can be read both ways. Its own column settles that, or else the file's others.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import polars as pl
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.formats.table import Table
+
+_EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
+_GROUP = r"[1-9][0-9]{0,2}"
+_POINT = rf"^[+-]?(?:{_GROUP}(?:,[0-9]{{3}})+(?:\.[0-9]*)?|[0-9]*\.[0-9]+{_EXPONENT})$"
+_COMMA = rf"^[+-]?(?:{_GROUP}(?:(?:\.[0-9]{{3}})+,[0-9]*|(?:\.[0-9]{{3}}){{1,2}})|[0-9]*,[0-9]+{_EXPONENT})$"
+_SPACED = r"^[+-]?[1-9][0-9]{0,2}(?:[ '\u2019\u2009][0-9]{3})+(?:[.,][0-9]+)?$"
+_UNIT = r"^[+-]?[0-9][0-9.,]*( ?[%°℃].{0,3}| [\p{L}µ][\p{L}/²³%]{0,6}[23]?)$"
+_LOOKALIKES = {"\u2212": "-", "\uff0d": "-", "\uff0e": "."} | {chr(0xFF10 + n): str(n) for n in range(10)}
+_JUDGED_ROWS = 2000
+
+
+def shown_mark(cells: pl.Series) -> str | None:
+    """The decimal mark of most of the cells that can be read in one way only."""
+    if cells.dtype != pl.String:
+        return None
+    text = pl.first().str.strip_chars()
+    point, comma = text.str.contains(_POINT), text.str.contains(_COMMA)
+    points, commas = cells.to_frame().select(p=(point & ~comma).sum(), c=(comma & ~point).sum()).row(0)
+    return None if points == commas else "point" if points > commas else "comma"
+
+
+class Numerals:
+    """Reads the numbers in the text columns `names` of a table."""
+
+    def __init__(
+        self, table: Table, names: Iterable[str], decimal: str | None, note: Callable[[str], None]
+    ) -> None:
+        self._table, self._names, self._decimal, self._note = table, list(names), decimal, note
+        self._marks: dict[str, str] = {}
+        self._units: dict[str, str] = {}
+        self._assumed_point: dict[str, pl.Series] = {}
+
+    def plain(self, name: str, cells: pl.Series) -> pl.Series | None:
+        """The quick way: the cells as floats, if each is a number as programs write it."""
+        if (self._decimal or self._file_mark) == "comma":
+            return None
+        numbers = cells.cast(pl.Float64, strict=False)
+        if numbers.null_count() != cells.null_count():
+            return None
+        if name not in self._assumed_point:
+            self._assumed_point[name] = pl.Series(cells.drop_nulls().head(200).to_list(), dtype=pl.String)
+        return numbers
+
+    def respelled(self, name: str, texts: pl.Series) -> pl.Series:
+        """Clean `texts` with each number written as programs write it."""
+        texts = self._without_unit(name, texts.str.replace_many(_LOOKALIKES))
+        texts = texts.str.replace_all(r"[^-+.,0-9]", "").zip_with(
+            texts.str.contains(_SPACED).fill_null(False), texts
+        )
+        point, comma = (texts.str.contains(each).fill_null(False) for each in (_POINT, _COMMA))
+        if not point.any() and not comma.any():
+            return texts
+        if name not in self._marks and (shown := shown_mark(texts)):
+            self._settle(name, shown)
+        if (point & comma).any() and self._mark(name, texts.filter(point & comma)[0]) == "point":
+            comma &= ~point
+        as_point = texts.str.replace_all(",", "", literal=True).zip_with(point, texts)
+        return texts.str.replace_many({".": "", ",": "."}).zip_with(comma, as_point)
+
+    def _without_unit(self, name: str, texts: pl.Series) -> pl.Series:
+        """Drops the unit from a column such as `21.5 °C`, if its numbers all have the same."""
+        if name not in self._units:
+            sample = texts.drop_nulls().head(_JUDGED_ROWS)
+            units = sample.str.extract(_UNIT).drop_nulls()
+            self._units[name] = units[0] if len(units) * 2 > len(sample) and units.n_unique() == 1 else ""
+        return texts.str.strip_suffix(self._units[name]) if self._units[name] else texts
+
+    def _settle(self, name: str, mark: str) -> None:
+        before = self._assumed_point.get(name)
+        if mark == "comma" and not self._decimal and before is not None and before.str.contains(_COMMA).any():
+            if not shown_mark(before):
+                raise self._unsettled(name, before.filter(before.str.contains(_COMMA))[0])
+            mark = "point"
+        self._marks[name] = mark
+
+    def _mark(self, name: str, example: str) -> str:
+        if self._decimal or name in self._marks:
+            return self._decimal or self._marks[name]
+        as_fraction = "comma" if "," in example else "point"
+        usual = self._file_mark or ("comma" if self._table.separator == ";" and "," in example else "point")
+        if usual == as_fraction:
+            return usual
+        mark = self._marks_anywhere.get(name)
+        if mark is None:
+            others = set(self._marks_anywhere.values())
+            if len(others) != 1:
+                raise self._unsettled(name, example)
+            if (mark := others.pop()) != as_fraction:
+                self._note(
+                    f"{example} in column {name!r} was read as thousands, as other columns have "
+                    f"a decimal {mark}; if it is a fraction, give --decimal {as_fraction}"
+                )
+        self._marks[name] = mark
+        return mark
+
+    @cached_property
+    def _file_mark(self) -> str | None:
+        """The mark in the first rows, if they show one alone."""
+        columns = [self._table.first[name].head(_JUDGED_ROWS) for name in self._names]
+        texts = [cells for cells in columns if cells.dtype == pl.String]
+        if not texts or not pl.concat(texts).str.contains(",", literal=True).any():
+            return None
+        shown = set(map(shown_mark, texts)) - {None}
+        return shown.pop() if len(shown) == 1 else None
+
+    @cached_property
+    def _marks_anywhere(self) -> dict[str, str]:
+        marks: dict[str, str] = {}
+        for chunk in self._table.read():
+            marks |= {
+                name: mark for name in self._names if name not in marks and (mark := shown_mark(chunk[name]))
+            }
+        return marks
+
+    @staticmethod
+    def _unsettled(name: str, example: str) -> InvalidValueError:
+        return InvalidValueError(
+            f"{example} in column {name!r} may be a fraction or thousands; "
+            "give --decimal comma or --decimal point"
+        )

@@ -1,0 +1,45 @@
+"""A Parquet file as a `Table`. The fields of a struct are columns, their names joined with `/`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.formats.table import Chunk, Table, check_width, distinct_names
+
+_CELLS_PER_CHUNK = 2_000_000
+_PANDAS_INDEX = "__index_level_0__"
+
+
+def read_table(path: Path) -> Table:
+    return Table(read=lambda: _chunks(path), place="row", index=_PANDAS_INDEX)
+
+
+def _chunks(path: Path) -> Iterator[Chunk]:
+    try:
+        scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+        width = len(scan.collect_schema())
+        check_width(width)
+        height, step = scan.select(pl.len()).collect().item(), _CELLS_PER_CHUNK // max(width, 1)
+        for start in range(0, height, step):
+            frame = scan.slice(start, step).collect()
+            names, columns = zip(*(each for cells in frame for each in _flat(cells.name, cells)), strict=True)
+            lines = pl.int_range(start + 1, start + frame.height + 1, eager=True)
+            yield Chunk(
+                lines, dict(zip(distinct_names(names), columns, strict=True)), (start + frame.height) / height
+            )
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise InvalidValueError(f"it cannot be read as Parquet ({str(error).splitlines()[0]})") from None
+
+
+def _flat(name: str, cells: pl.Series) -> Iterator[tuple[str, pl.Series]]:
+    if cells.dtype == pl.Struct:
+        for field in cells.struct.unnest():
+            yield from _flat(f"{name}/{field.name}", field)
+    elif cells.dtype in (pl.Categorical, pl.Enum, pl.Null):
+        yield name, cells.cast(pl.String)
+    elif cells.dtype.is_decimal():
+        yield name, cells.cast(pl.Float64)
+    else:
+        yield name, cells

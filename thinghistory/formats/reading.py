@@ -1,0 +1,128 @@
+"""Reads a file of any supported format as `Rows`, in flat memory. Its content tells the format."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import attrs
+import polars as pl
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.rows import Rows
+from thinghistory.formats import delimited, json_records, line_grammar, line_protocol, parquet
+from thinghistory.formats.bad_rows import BadRows
+from thinghistory.formats.options import ReadOptions
+from thinghistory.formats.source import MAX_LINE, Block, Source, open_source
+from thinghistory.formats.table import Table
+from thinghistory.formats.table_rows import TableReader
+
+_UNSUPPORTED = {
+    b"\xd0\xcf\x11\xe0": "an xls workbook or one with a password; save it as xlsx or CSV",
+    b"BZh9": "compressed with bzip2; unpack it, or pipe it through bzcat",
+    b"\xfd7zXZ": "compressed with xz; unpack it, or pipe it through xzcat",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or pipe it through zstdcat",
+    b"SQLite format": "an SQLite database; export a table as CSV",
+    b"%PDF": "a PDF document; export the data as CSV",
+    b"<?xml": "XML; export the data as CSV or JSON",
+    b"<!DOCTYPE": "a web page; download the data itself",
+}
+_JSON = re.compile(r"""(?:\s|(?://|```).*\n)*(?:\[\s*[\[{\]]|\{\s*["'}])""")
+_EXPORT_STATEMENT = r"(?m)^CREATE DATABASE .*$"  # influx_inspect starts with it
+
+
+@attrs.frozen
+class Reading:
+    """`parts` gives each table of rows with the share of the file read. `zone` is that of the header."""
+
+    parts: Iterable[tuple[Rows, float]]
+    zone: str | None = None
+
+
+@contextmanager
+def read_file(
+    name: str | os.PathLike[str],
+    options: ReadOptions,
+    note: Callable[[str], None],
+    wanted: Callable[[str], bool] = bool,
+) -> Iterator[Reading]:
+    """Opens a file, or standard input for `-`. Every error and note starts with its name.
+
+    Properties that are not `wanted` are left out.
+    """
+    shown = "standard input" if name == "-" else os.fspath(name)
+
+    def named(text: str) -> None:
+        note(f"{shown}: {text}")
+
+    try:
+        with open_source(name, options.encoding) as source:
+            unzipped = Path(re.sub(r"(?i)(?<=.)\.gz$", "", Path(name).name))
+            if (table := _table(source, unzipped.suffix.lower(), options)) is None:
+                yield Reading(_points(source, options, named, wanted))
+            else:
+                stem = "stdin" if name == "-" else os.fsencode(unzipped.stem).decode(errors="replace")
+                reader = TableReader(table, stem, options, named, wanted)
+                yield Reading(reader, reader.zone)
+    except InvalidValueError as error:
+        raise InvalidValueError(f"{shown}: {error}") from None
+
+
+def _table(source: Source, suffix: str, options: ReadOptions) -> Table | None:
+    """`None` for line protocol, which is no table."""
+    head = source.head(16)
+    if not head:
+        raise InvalidValueError("it is empty")
+    if head.startswith(b"PAR1\x15"):
+        return parquet.read_table(source.plain_path())
+    if head.startswith(b"PK\3\4"):
+        from thinghistory.formats import workbook
+
+        return workbook.read_table(source.plain_path(), options.sheet)
+    for magic, what in _UNSUPPORTED.items():
+        if head.startswith(magic):
+            raise InvalidValueError(f"it is {what}")
+    start = next(source.texts()).text[:65536]
+    if _JSON.match(start):
+        return json_records.read_table(source, options.sheet)
+    lines = [line.strip() for line in start.split("\n") if line.strip() and not line.startswith("#")][:20]
+    if suffix == ".lp" or sum(bool(re.fullmatch(line_grammar.POINT, line)) for line in lines) * 2 >= max(
+        len(lines), 1
+    ):
+        return None
+    return delimited.read_table(source)
+
+
+def _points(
+    source: Source, options: ReadOptions, note: Callable[[str], None], wanted: Callable[[str], bool]
+) -> Iterator[tuple[Rows, float]]:
+    for option in ("thing", "thing_column", "time", "missing"):
+        if getattr(options, option):
+            raise InvalidValueError(f"--{option.replace('_', '-')} does not apply to line protocol")
+    if options.time_format not in (None, *line_protocol.PRECISIONS):
+        raise InvalidValueError(
+            f"--time-format must be s, ms, us or ns for line protocol, not {options.time_format!r}"
+        )
+    bad = BadRows(options.skip_bad_rows)
+    for block in _whole_points(source.blocks()):
+        data = block.text.encode()
+        for rows in line_protocol.parse(data, options.time_format, first_line=block.line, on_bad_lines=bad):
+            if columns := {name: cells for name, cells in rows.columns.items() if wanted(name)}:
+                yield attrs.evolve(rows, columns=columns), block.done
+    bad.write_note(note)
+
+
+def _whole_points(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Blocks that do not end within a string that has line breaks."""
+    rest = Block("", 1, 0)
+    for block in blocks:
+        text, line = rest.text + block.text, rest.line if rest.text else block.line
+        if line == 1:
+            text = re.sub(_EXPORT_STATEMENT, "", text[:4096]) + text[4096:]
+        found = pl.Series([text]).str.extract_all(line_grammar.UNFINISHED_POINT)[0] if '"' in text else []
+        unfinished = found[0] if len(found) and len(found[0]) < MAX_LINE else ""
+        text = text.removesuffix(unfinished)
+        rest = Block(unfinished, line + text.count("\n") if unfinished else 0, 1)
+        yield Block(text, line, block.done)
+    yield rest

@@ -1,0 +1,199 @@
+"""Reads the time of each row from its time columns. A cell that is no time gives null, never a guess."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import attrs
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.formats import date_order, spellings
+from thinghistory.formats.epochs import LATEST_NS, UNIT_NS, counted_ns
+from thinghistory.formats.options import ReadOptions
+from thinghistory.formats.spellings import Spelling
+from thinghistory.formats.table import Chunk, Table, clean_text
+from thinghistory.formats.time_kinds import MIDNIGHT, Kind, kinds_of
+from thinghistory.formats.zones import instants, zone_in
+
+_DAY_NS = 86_400 * 10**9
+_SERIAL_OF_1970 = 25_569
+_MAX_SPELLINGS = 300
+
+
+@attrs.frozen
+class Times:
+    """Epoch nanoseconds by row. `earliest` and `latest` differ in an hour that the clock repeats."""
+
+    earliest: pl.Series
+    latest: pl.Series
+    skipped: pl.Series | None = None  # where the clock never showed the time
+    absolute: bool = True
+
+
+class Stamps:
+    def __init__(
+        self, table: Table, names: Sequence[str], options: ReadOptions, note: Callable[[str], None]
+    ) -> None:
+        self._table, self._options, self._note = table, options, note
+        self.names = names
+        self._heading = " ".join(f"{name} {table.units.get(name, '')}" for name in names)
+        self.header_zone = zone_in(self._heading)
+        self.zone = options.input_tz or self.header_zone or options.tz or "UTC"
+        self._kinds = kinds_of(names[0], table.first[names[0]]) if len(names) == 1 else Kind(0)
+        if Kind.SERIAL in self._kinds and not options.time_format:
+            note(
+                f"column {names[0]!r} was read as a spreadsheet's day numbers; "
+                "if it is not, give --time-format"
+            )
+
+    def read(self, chunk: Chunk) -> Times:
+        cells, form = self.cells(chunk), self._options.time_format
+        if cells.dtype in (pl.Datetime, pl.Date):
+            return self._typed(cells)
+        if form == "excel" or (not form and Kind.SERIAL in self._kinds):
+            milliseconds = ((_counts(cells) - _SERIAL_OF_1970) * 86_400_000.0).round()
+            return self._local(counted_ns(milliseconds, UNIT_NS["ms"]))
+        if form in UNIT_NS or (not form and Kind.EPOCH in self._kinds):
+            times = counted_ns(_counts(cells), UNIT_NS[form] if form else None)
+            return Times(times, times)
+        return self._formatted(cells.cast(pl.String), form) if form else self._spelled(cells.cast(pl.String))
+
+    def cells(self, chunk: Chunk) -> pl.Series:
+        """The time cells, joined if there are several."""
+        if len(self.names) == 1:
+            return chunk[self.names[0]]
+        parts = [clean_text(chunk[name]) for name in self.names]
+        if self._options.time_format:
+            return pl.select(pl.concat_str(parts, separator=" ")).to_series()
+        if len(parts) > 2 and self._digits[0] == 4:
+            day, parts = parts[0] + "-" + parts[1] + "-" + parts[2], parts[3:]
+            digits = self._digits[3:]
+        else:
+            day, parts, digits = parts[0].str.replace(MIDNIGHT, ""), parts[1:], self._digits[1:]
+        if not parts:
+            return day
+        if len(parts) == 1 and digits[0] > 2:  # 930 and 93000
+            return day + " " + parts[0].str.zfill(digits[0] + digits[0] % 2)
+        clock = pl.concat_str([part.str.zfill(2) for part in parts], separator=":" if digits[0] else " ")
+        return day + " " + pl.select(clock).to_series() + (":00" if digits == [1] or digits == [2] else "")
+
+    @cached_property
+    def _digits(self) -> list[int]:
+        """For each column of whole numbers its greatest width, and 0 for another."""
+        columns = [clean_text(self._table.first[name]).drop_nulls() for name in self.names]
+        whole = [cells.filter(cells.str.contains(r"^[0-9]+$")) for cells in columns]
+        return [
+            max(some.str.len_bytes().unique()) if len(some) * 2 > len(cells) else 0
+            for some, cells in zip(whole, columns, strict=True)
+        ]
+
+    @cached_property
+    def _order(self) -> str:
+        columns = (self.cells(chunk).cast(pl.String) for chunk in self._table.read())
+        return self._options.date_order or date_order.settle(columns, self._heading, self._note)
+
+    def _local(self, readings: pl.Series, zone: str | None = None) -> Times:
+        earliest, latest = instants(readings, zone or self.zone, self.zone)
+        skipped = None
+        if earliest.null_count() > readings.null_count():
+            skipped = earliest.is_null() & readings.is_not_null()
+        return Times(earliest, latest, skipped, absolute=bool(zone or self.header_zone))
+
+    def _typed(self, cells: pl.Series) -> Times:
+        kind = cells.dtype
+        unit = UNIT_NS[kind.time_unit] if isinstance(kind, pl.Datetime) else _DAY_NS
+        readings = counted_ns(cells.to_physical().cast(pl.Int64), unit)
+        return self._local(readings, "UTC" if isinstance(kind, pl.Datetime) and kind.time_zone else None)
+
+    def _formatted(self, cells: pl.Series, form: str) -> Times:
+        """Reads by the user's format, which is Python's: its `%f` is any fraction, and `%z` takes Z."""
+        if "%" not in form:
+            raise InvalidValueError(
+                f"--time-format must be s, ms, us, ns, excel or like '%d/%m/%Y %H:%M', not {form!r}"
+            )
+        cells, theirs = clean_text(cells), form.replace("%z", "%#z")
+        if fraction := re.search(r"([.,:])%f", theirs):
+            cells = (
+                cells.str.replace(rf"^(.*[0-9])[{fraction[1]}]([0-9]+)", "${1}.${2}")
+                if fraction[1] != "."
+                else cells
+            )
+            theirs = theirs.replace(fraction[0], "%.f")
+        if re.search("%[HI]", form) and "%M" not in form:
+            cells, theirs = cells + " 00", theirs + " %M"
+        try:
+            readings = _readings(cells, theirs)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            raise InvalidValueError(
+                f"--time-format {form!r} cannot be used: {str(error).splitlines()[0]}"
+            ) from None
+        return self._local(readings, "UTC" if re.search("%[:#]?[zs+]", form) else None)
+
+    def _spelled(self, cells: pl.Series) -> Times:
+        """Reads with the spelling of the first cell, the rest with that of the first one left, and so on."""
+        rows, left = np.arange(len(cells)), cells
+        found: list[tuple[NDArray[np.intp], Times, NDArray[np.bool_]]] = []
+        for tidied in (False, True):
+            tried: set[Spelling] = set()
+            left = spellings.tidy(left) if tidied else left
+            while len(tried) < _MAX_SPELLINGS and (
+                spelling := self._untried(left if tidied else left.head(8), tried)
+            ):
+                tried.add(spelling)
+                readings = _readings(left, spelling.format)
+                times = self._local(
+                    readings + spelling.shift_ns if spelling.shift_ns else readings, spelling.zone
+                )
+                if not readings.has_nulls() and not found and len(left) == len(cells):
+                    return times
+                read = readings.is_not_null().to_numpy()
+                found.append((rows[read], times, read))
+                rows, left = rows[~read], left.filter(~read)
+        earliest, latest = (pl.Series("time", dtype=pl.Int64).extend_constant(None, len(cells)) for _ in "el")
+        skipped = np.zeros(len(cells), bool)
+        for rows, times, read in found:
+            earliest.scatter(rows, times.earliest.filter(read))
+            latest.scatter(rows, times.latest.filter(read))
+            skipped[rows] = times.earliest.filter(read).is_null().to_numpy()
+        return Times(earliest, latest, pl.Series(skipped), all(times.absolute for _, times, _ in found))
+
+    def _untried(self, cells: pl.Series, tried: set[Spelling]) -> Spelling | None:
+        for cell in cells.drop_nulls():
+            if len(cell) < 100 and (shape := spellings.shape_of(cell)):
+                spelling = spellings.spelling_of(
+                    shape, self._order if spellings.needs_order(shape) else "dmy"
+                )
+                if spelling not in tried:
+                    return spelling
+        return None
+
+
+def _readings(cells: pl.Series, form: str) -> pl.Series:
+    """Nanoseconds on the clock. Asked for those, Polars wraps around silently outside 1678 to 2262."""
+    coarse = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False).to_physical()
+    if (
+        max(abs(each) for each in (coarse.min(), coarse.max(), 0) if isinstance(each, int)) * 1000
+        <= LATEST_NS
+    ):
+        readings = coarse * 1000
+    else:
+        readings = counted_ns(coarse, 1000)
+    if "%9f" in form or ("%.f" in form and cells.str.contains(r"\.[0-9]{7}").any()):
+        fine = cells.str.to_datetime(form, time_unit="ns", strict=False, cache=False).to_physical()
+        return fine.zip_with(readings.is_not_null(), readings)
+    return readings
+
+
+def _counts(cells: pl.Series) -> pl.Series:
+    """Cells as whole numbers if all the numbers are, or else as floats."""
+    if cells.dtype.is_numeric():
+        return cells.cast(pl.Float64 if cells.dtype.is_float() else pl.Int64, strict=False)
+    whole = cells.cast(pl.Int64, strict=False)
+    if whole.null_count() == cells.null_count():
+        return whole
+    cells = clean_text(cells).str.replace(",", ".", literal=True)
+    whole, floats = cells.cast(pl.Int64, strict=False), cells.cast(pl.Float64, strict=False)
+    return whole if whole.null_count() == floats.null_count() else floats

@@ -1,0 +1,66 @@
+"""What kind of time a column holds, judged by a sample of its cells and by its name."""
+
+import enum
+import re
+from collections.abc import Callable
+
+import polars as pl
+
+from thinghistory.formats import spellings
+from thinghistory.formats.epochs import EARLIEST_GUESS
+from thinghistory.formats.time_names import DATE_WORDS, timeliness, words
+
+MIDNIGHT = r"[T ](?:00?:00(?::00(?:\.0+)?)?|12:00(?::00)? AM)$"
+
+_SAMPLED = 24
+
+
+class Kind(enum.Flag):
+    STAMP = enum.auto()  # a date with a time of day
+    DATE = enum.auto()
+    CLOCK = enum.auto()
+    EPOCH = enum.auto()
+    RECENT = enum.auto()  # an epoch from 2001 to 2064, which is unlikely to be anything else
+    SERIAL = enum.auto()  # a spreadsheet's count of days
+
+
+def kinds_of(name: str, cells: pl.Series) -> Kind:
+    """Every kind that at least half of the cells fit: 10.10.10 is a date and a time of day."""
+    if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+        return Kind(0)
+    cells = cells.drop_nulls()
+    sample = cells.gather_every(len(cells) // _SAMPLED + 1).cast(pl.String)
+    texts = [text for cell in sample if (text := cell.strip()[:100])]
+    numbers = [
+        float(text.replace(",", "."))
+        for text in texts
+        if re.fullmatch(r"\d+(?:[.,]\d*)?(?:[eE]\+?\d+)?", text, re.A)
+    ]
+
+    def most(fits: Callable[[str], object]) -> bool:
+        return bool(texts) and sum(bool(fits(text)) for text in texts) * 2 >= len(texts)
+
+    if len(numbers) * 2 > len(texts):
+        compact = all(spellings.shape_of(spellings.tidy_one(text)) for text in texts if text.isdigit())
+        if not compact or not most(str.isdigit):
+            return _numeric_kind(name, sorted(numbers)[len(numbers) // 2])
+    texts = [spellings.tidy_one(text) for text in texts]
+    kinds = Kind.CLOCK if most(spellings.is_clock) and not most(str.isdigit) else Kind(0)
+    if most(spellings.shape_of):
+        timed = (
+            shape.groupdict().get("H") and not re.search(MIDNIGHT, text)
+            for text in texts
+            if (shape := spellings.shape_of(text))
+        )
+        kinds |= Kind.STAMP if any(timed) else Kind.DATE
+    return kinds
+
+
+def _numeric_kind(name: str, typical: float) -> Kind:
+    if typical >= EARLIEST_GUESS:
+        recent = any(10**9 <= typical / 1000**power < 3 * 10**9 for power in range(4))
+        return Kind.EPOCH | Kind.RECENT if recent else Kind.EPOCH
+    dated = words(name) & (DATE_WORDS - {"data", "tag"} | {"timestamp", "datetime"})
+    if 30_000 < typical < 60_000 and timeliness(name) == 2 and (dated or round(typical, 3) != typical):
+        return Kind.SERIAL
+    return Kind(0)

@@ -1,0 +1,87 @@
+"""Local clock readings as instants, also in the hours that a clock change skips or repeats."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import pairwise
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.times import zone
+from thinghistory.formats.spellings import OFFSET, offset_ns
+
+_HOUR_NS = 3600 * 10**9
+_ABBREVIATIONS = {
+    name: hours
+    for hours, names in {
+        -10: "HST", -9: "AKST", -8: "PST AKDT", -7: "MST PDT", -6: "MDT", -5: "EST CDT", -4: "EDT",
+        0: "Z UTC GMT WET", 1: "CET MEZ WEST BST", 2: "CEST MESZ EET SAST", 3: "EEST MSK",
+        8: "AWST HKT SGT", 9: "JST KST", 10: "AEST", 11: "AEDT", 12: "NZST", 13: "NZDT",
+    }.items()
+    for name in names.split()
+}  # fmt: skip
+
+
+def zone_in(heading: str) -> str | None:
+    """The zone that a column's heading gives, as in `Date Time, GMT-04:00` and `time_utc`."""
+    if match := re.search(rf"(?<![a-z])(?:UTC|GMT)(?: ?{OFFSET})?(?![a-z])", heading, re.I):
+        minutes = offset_ns(match) // (60 * 10**9) if match["sign"] else 0
+        return (
+            f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
+            if minutes
+            else "UTC"
+        )
+    if match := re.search(
+        r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+", heading
+    ):
+        return match[0]
+    return None
+
+
+def instants(readings: pl.Series, name: str, reading_zone: str) -> tuple[pl.Series, pl.Series]:
+    """The earliest and the latest instant at which the clock of zone `name` showed each of `readings`.
+
+    All are epoch nanoseconds, and null where it never did. `reading_zone` explains an abbreviation.
+    """
+    offset = _abbreviated(name, reading_zone) if name != reading_zone and "/" not in name else None
+    if offset is None and (fixed := zone(name).utcoffset(None)) is not None:
+        offset = round(fixed.total_seconds()) * 10**9
+    if offset is not None:
+        shifted = readings - offset if offset else readings
+        return shifted, shifted
+    local, key = pl.first().cast(pl.Datetime("ns")).dt, getattr(zone(name), "key", name)
+    earliest, latest = readings.to_frame().select(
+        earliest=local.replace_time_zone(key, ambiguous="earliest", non_existent="null").to_physical(),
+        latest=local.replace_time_zone(key, ambiguous="latest", non_existent="null").to_physical(),
+    )
+    return earliest, latest
+
+
+def _abbreviated(name: str, reading_zone: str) -> int:
+    if isinstance(own := zone(reading_zone), ZoneInfo):
+        for season in (datetime(2024, 1, 1, tzinfo=own), datetime(2024, 7, 1, tzinfo=own)):
+            if season.tzname() == name and (offset := season.utcoffset()) is not None:
+                return round(offset.total_seconds()) * 10**9
+    if name.upper() in _ABBREVIATIONS:
+        return _ABBREVIATIONS[name.upper()] * _HOUR_NS
+    raise InvalidValueError(
+        f"its times are in {name!r}, which does not name one zone; give it, as in --input-tz America/Chicago"
+    )
+
+
+def second_pass(readings: Sequence[int]) -> list[bool] | None:
+    """Which of one thing's readings of a repeated hour, oldest row first, came after the clock went back.
+
+    `None` if their order does not tell.
+    """
+    steps_back = [row for row, (before, then) in enumerate(pairwise(readings), 1) if then < before]
+    if len(steps_back) == 1:
+        return [row >= steps_back[0] for row in range(len(readings))]
+    if steps_back:
+        return None
+    rows: dict[int, list[int]] = {}  # sorted by the clock, or hourly: of equal readings, half are later
+    for row, reading in enumerate(readings):
+        rows.setdefault(reading, []).append(row)
+    return [place * 2 >= len(equal) for equal in rows.values() for place in range(len(equal))]
