@@ -73,27 +73,26 @@ class HistoryStore:
         time_ns = now if at is None else instant_ns(at)
         life = 0 if expires_after is None else duration_ns(expires_after, "expires_after")
         checks.flag(seal, "seal")
-        rest = (
-            min(now + life, LATEST) if life else None,
-            checks.integer(priority, "priority"),
-            checks.integer(availability, "availability", 1),
-            *(self.node, body, exact),
-        )
+        record = {
+            "time": moment(time_ns),
+            "time_ns": time_ns,
+            "source": secrets.randbits(63),
+            "expires": min(now + life, LATEST) if life else None,
+            "priority": checks.integer(priority, "priority"),
+            "availability": checks.integer(availability, "availability", 1),
+            "node": self.node,
+            "body": body,
+            "exact": exact,
+        }
         with self.database.write() as connection:
-            history = writing.open_histories(self.database, connection, [head])[head.id]
+            history = writing.open_histories(self.database, connection, [head.id], lambda _: head)[head.id]
             if history.sealed:
                 raise InvalidValueError(
                     f"the history {list(head.labels)} is sealed, and takes no more events"
                 )
-            row = (
-                history.id,
-                moment(time_ns),
-                rank(time_ns, history.change),
-                secrets.randbits(63),
-                time_ns,
-                0,
-            )
-            writing.append(self.database, connection, [[cell] for cell in row + rest], 1, head.created)
+            record |= {"hid": history.id, "rank": rank(time_ns, history.change)}
+            columns = {name: [value] for name, value in record.items()}
+            writing.append(self.database, connection, columns, head.created)
             if seal:
                 writing.restate(self.database, connection, histories.c.id == history.id, None, sealed=True)
         self.changed()

@@ -6,7 +6,7 @@ follows from its sequence number. Either way, an entry that is delivered twice i
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import compress, repeat
+from itertools import compress
 from operator import attrgetter
 from typing import Any
 
@@ -21,7 +21,7 @@ from thinghistory.core.times import LATEST, span_ns
 from thinghistory.store import documents, reading, removal, update_table, writing
 from thinghistory.store.history_store import HistoryStore
 from thinghistory.store.moments import SERIAL_BITS, moment, moments, rank
-from thinghistory.store.records import number_for
+from thinghistory.store.records import history_id, number_for
 from thinghistory.store.schema import events, histories
 
 ENCODED_AT_ONCE = 256
@@ -46,6 +46,7 @@ class Mirror:
             "update_table": wishes.update_table_name,
         }
         self._mine = (histories.c.consumer == self._owner["consumer"]) & (histories.c.node == store.node)
+        self._ids: dict[str, str] = {}
 
     def open(self) -> None:
         """Reopens the token's histories, and gives them this registration's limits."""
@@ -86,45 +87,51 @@ class Mirror:
         whole = (spans > 0) & ~batch.partial & ~batch.initial
         ranks = rank(times, np.where(whole, 0, batch.sequences).astype(np.int64))
         sources = np.where(whole, spans, self._source)
-        bodies, exact = _documents(batch)
+        arrays = {"time_ns": times, "rank": ranks, "source": sources, "span": spans}
+        columns: dict[str, list[Any]] = {name: array.tolist() for name, array in arrays.items()}
+        columns |= {name: [value] * len(things) for name, value in self._record_fields(now).items()}
+        columns["time"] = moments(times)
+        columns["body"], columns["exact"] = _documents(batch)
         with self._database.write() as connection:
             locked = self._open_histories(connection, set(things), now // 10**6)
-            hids = list(map({thing: history.id for thing, history in locked.items()}.get, things))
-            columns: list[Any] = [hids, moments(times), ranks.tolist(), sources.tolist(), times.tolist()]
-            columns += [spans.tolist(), *map(repeat, self._record_fields(now)), bodies, exact]
-            keep = _newest_only(columns) if whole.any() else np.ones(len(things), bool)
-            for index in self._replayed(connection, locked, batch, ~whole):
-                keep[index] = False
+            columns["hid"] = list(map({thing: history.id for thing, history in locked.items()}.get, things))
+            keep = _newest_only(sources, ranks, times, np.array(columns["hid"]))
+            keep[list(self._replayed(connection, locked, batch, ~whole))] = False
             if not keep.all():
-                columns = [compress(column, keep.tolist()) for column in columns]
+                columns = {name: list(compress(column, keep.tolist())) for name, column in columns.items()}
             if keep.any():
-                ids = writing.append(self._database, connection, columns, int(keep.sum()), now // 10**6)
+                ids = writing.append(self._database, connection, columns, now // 10**6)
                 if self._wishes.update_table_name:
                     update_table.report(self._database, connection, events.c.id.between(ids[0], ids[-1]))
         self.store.changed()
 
-    def _record_fields(self, now: int) -> tuple[Any, ...]:
+    def _record_fields(self, now: int) -> dict[str, Any]:
         life = span_ns(self._wishes.expires_after)
-        return (
-            min(now + life, LATEST) if life else None,
-            self._wishes.priority,
-            self._availability,
-            self.store.node,
-        )
+        return {
+            "expires": min(now + life, LATEST) if life else None,
+            "priority": self._wishes.priority,
+            "availability": self._availability,
+            "node": self.store.node,
+        }
 
     def _open_histories(
         self, connection: Connection, things: set[str], now: int
     ) -> dict[str, writing.Locked]:
-        heads = {}
-        for thing in things:
+        """Each thing's history."""
+
+        def head_of(public_id: str) -> writing.Head:
+            thing = named[public_id]
             settings = {**self._owner, **self._settings, "thing": documents.storable(thing)}
-            heads[thing] = writing.Head((self._token, thing, self.store.node), None, now, settings)
-        locked = writing.open_histories(self._database, connection, heads.values())
-        for head in heads.values():
-            history = locked[head.id]
+            return writing.Head((self._token, thing, self.store.node), None, now, settings, public_id)
+
+        for thing in things - self._ids.keys():
+            self._ids[thing] = history_id((self._token, thing, self.store.node))
+        named = {self._ids[thing]: thing for thing in things}
+        locked = writing.open_histories(self._database, connection, named, head_of)
+        for history in locked.values():
             if history.sealed or history.source != self._source:  # sealed or logged to by hand
-                self._claim(connection, histories.c.id == history.id, **head.settings)
-        return {thing: locked[head.id] for thing, head in heads.items()}
+                self._claim(connection, histories.c.id == history.id, **head_of(history.public_id).settings)
+        return {named[public_id]: history for public_id, history in locked.items()}
 
     def _replayed(
         self, connection: Connection, locked: dict[str, writing.Locked], batch: HistoryBatch, single: Array
@@ -172,10 +179,9 @@ def _documents(batch: HistoryBatch) -> tuple[list[str], list[bytes | None]]:
     return bodies, exact
 
 
-def _newest_only(columns: list[Any]) -> Array:
+def _newest_only(*place: Array) -> Array:
     """Which rows are the last for their place."""
-    hids, _, ranks, sources, times = columns[:5]
-    last = {place: index for index, place in enumerate(zip(hids, times, ranks, sources, strict=True))}
-    keep = np.zeros(len(hids), bool)
-    keep[list(last.values())] = True
+    order = np.lexsort(place)
+    keep = np.ones(len(order), bool)
+    keep[order[:-1]] = np.any([np.diff(column[order]) != 0 for column in place], axis=0)
     return keep

@@ -22,6 +22,7 @@ from sqlalchemy import (
     event,
     func,
     literal,
+    literal_column,
 )
 
 from thinghistory.core.errors import StorageError
@@ -221,7 +222,7 @@ class _Field(Field):
 
     def operands(self, value: str | float) -> tuple[Sql, Sql]:
         if isinstance(value, str):
-            bare = func.jsonb_build_array(self._value).op("->>", return_type=Text)(literal(0, Integer))
+            bare = self._value.op("#>>", return_type=Text)(literal_column("'{}'"))
             return self._database.fold(bare), literal(fold(value))
         if isinstance(value, bool):
             return cast(self._value, Boolean), literal(value)

@@ -28,8 +28,8 @@ _HEADS = select(
     *(histories.c[name] for name in _SETTINGS),
 )
 _EVENTS = select(
-    events.c.id,
     *(cast(events.c.body, Text) if name == "body" else events.c[name] for name in writing.EVENT_COLUMNS),
+    events.c.id,
 )
 
 
@@ -113,7 +113,7 @@ class Replica:
         with self._source.read() as source:
             deleted = self._delete(source, position.seen, horizon)
             rows = self._next_events(source, position, horizon)
-            heads = source.execute(_HEADS.where(histories.c.id.in_({row.hid for row in rows}))).all()
+            heads = source.execute(_HEADS.where(histories.c.id.in_({row[0] for row in rows}))).all()
             restated = [] if position.lanes else self._restated(source, position.settled, horizon)
         if not position.lanes:
             position.settled = horizon
@@ -146,7 +146,7 @@ class Replica:
         rows: list[Record] = []
         for lane in sorted(position.lanes, key=int):
             query = _EVENTS.where(events.c.id > position.lanes[lane], events.c.priority == int(lane), *wanted)
-            rows += source.execute(query.order_by(events.c.id).limit(writing.PAGE - len(rows)))
+            rows += source.execute(query.order_by(events.c.id).limit(writing.PAGE - len(rows))).all()
             if len(rows) == writing.PAGE:
                 position.lanes[lane] = rows[-1].id
                 break
@@ -169,14 +169,14 @@ class Replica:
         heads: Sequence[Record],
         restated: Sequence[Record],
     ) -> None:
-        every = [*heads, *restated]
-        locked = writing.open_histories(self._target, target, map(_head, every))
-        updated = max((row.lastupdated for row in every), default=0)
+        every = {row.public_id: row for row in [*heads, *restated]}
+        locked = writing.open_histories(self._target, target, every, lambda key: _head(every[key]))
+        updated = max((row.lastupdated for row in every.values()), default=0)
         if rows:
             hids = {row.id: locked[row.public_id].id for row in heads}
-            _, theirs, _, *rest = zip(*rows, strict=True)
-            times = moments([row.time_ns for row in rows])
-            writing.append(self._target, target, [map(hids.get, theirs), times, *rest], len(rows), updated)
+            columns: dict[str, Any] = dict(zip(writing.EVENT_COLUMNS, zip(*rows, strict=True), strict=False))
+            columns |= {"hid": [hids[hid] for hid in columns["hid"]], "time": moments(columns["time_ns"])}
+            writing.append(self._target, target, columns, updated)
         states: dict[tuple[Any, ...], list[int]] = {}
         for row in restated:
             there = locked[row.public_id]

@@ -93,11 +93,11 @@ events = Table(
     Column("rank", Int, nullable=False),  # see `moments.rank`
     Column("source", Int, nullable=False),  # a window's length, or a random number for the writer
     Column("time_ns", Int, nullable=False),
-    Column("span", Int, nullable=False),  # a window's length
+    Column("span", Int, nullable=False, server_default=text("0")),  # a window's length
     Column("born", Int),  # the first id of an event that has been revised
     Column("expires", Int),
-    Column("priority", Int, nullable=False),
-    Column("availability", Int, nullable=False),
+    Column("priority", Int, nullable=False, server_default=text("0")),
+    Column("availability", Int, nullable=False, server_default=text("1")),
     Column("node", Text, nullable=False),
     Column("body", Document, nullable=False),
     Column("exact", LargeBinary),  # the values in msgpack, where JSON would alter them

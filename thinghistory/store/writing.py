@@ -4,7 +4,7 @@ An event's place (history, time, rank, source) is unique. Writing to a taken pla
 unless nothing differs: so writing anything twice is harmless.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,21 +20,12 @@ T = TypeVar("T")
 
 PAGE = 5000
 
-# What a row given to `append` holds, after its id.
+# What a writer says of an event. The first five never change.
 EVENT_COLUMNS = (
-    "hid",
-    "time",
-    "rank",
-    "source",
-    "time_ns",
-    "span",
-    "expires",
-    "priority",
-    "availability",
-    "node",
-    "body",
-    "exact",
+    *("hid", "time", "rank", "source", "time_ns"),
+    *("span", "expires", "priority", "availability", "node", "body", "exact"),
 )
+_DEFAULTS = {"span": 0, "expires": None, "priority": 0, "availability": 1, "exact": None}
 
 
 @attrs.frozen
@@ -76,24 +67,23 @@ _LOCK = (
 
 def lock(connection: Connection, ids: Iterable[str]) -> dict[str, Locked]:
     """Those of the histories that exist. All writers lock them in one order."""
-    return {
-        row[0]: Locked(*row)
-        for page in pages(sorted(ids))
-        for row in connection.execute(_LOCK, {"ids": page})
-    }
+    found = (connection.execute(_LOCK, {"ids": page}).all() for page in pages(sorted(ids)))
+    return {history.public_id: history for rows in found for history in map(Locked._make, rows)}
 
 
-def open_histories(database: Database, connection: Connection, heads: Iterable[Head]) -> dict[str, Locked]:
-    """Locks the histories, creating those that are missing. The heads have settings of the same names."""
-    missing = {head.id: head for head in heads}
+def open_histories(
+    database: Database, connection: Connection, ids: Iterable[str], head_of: Callable[[str], Head]
+) -> dict[str, Locked]:
+    """Locks the histories, creating those that are missing. Their heads have settings of the same names."""
+    missing = set(ids)
     found: dict[str, Locked] = {}
     while True:
         found |= lock(connection, missing)
-        missing = {public_id: missing[public_id] for public_id in sorted(missing.keys() - found.keys())}
+        missing -= found.keys()
         if not missing:
             return found
         change = database.reserve(connection)
-        rows = [_new_row(head, change) for head in missing.values()]
+        rows = [_new_row(head_of(public_id), change) for public_id in sorted(missing)]
         values = [tuple(row.values()) for row in rows]
         database.insert(connection, histories, list(rows[0]), values, "ON CONFLICT DO NOTHING")
 
@@ -173,12 +163,19 @@ _TALLY = _tally()
 
 
 def append(
-    database: Database, connection: Connection, columns: Sequence[Iterable[Any]], count: int, now: int
+    database: Database, connection: Connection, columns: Mapping[str, Sequence[Any]], now: int
 ) -> range:
-    """Writes `count` events, given as `EVENT_COLUMNS`, to locked histories. No two may share a place.
+    """Writes events, given as `EVENT_COLUMNS`, to locked histories. No two may share a place.
 
     Gives the range of their ids. `now` is in milliseconds.
     """
+    count = len(columns["hid"])
+    # Binding a value is the main cost of a row.
+    given = {
+        name: column
+        for name, column in columns.items()
+        if name not in _DEFAULTS or column.count(_DEFAULTS[name]) < count
+    }
     first = database.reserve(connection, count)
     ids = range(first, first + count)
     renewed = ", ".join(f"{name} = excluded.{name}" for name in ("id", *EVENT_COLUMNS[5:]))
@@ -190,6 +187,6 @@ def append(
         "ON CONFLICT (hid, time, rank, source) DO UPDATE"
         f" SET born = coalesce(th_events.born, th_events.id), {renewed} WHERE {differs}"
     )
-    database.insert(connection, events, ("id", *EVENT_COLUMNS), zip(ids, *columns, strict=False), conflict)
+    database.insert(connection, events, ("id", *given), zip(ids, *given.values(), strict=True), conflict)
     connection.execute(_TALLY, {"first": ids[0], "last": ids[-1], "now": now})
     return ids

@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import attrs
+import orjson
 from sqlalchemy import Connection, Table, and_, case, select
 
 from thinghistory.store.database import Database, Sql, quote
@@ -55,7 +58,7 @@ class Rows:
         rows = zip(
             [each.hid for each in page],
             *columns,
-            [pack(each.total) for each in page],
+            pack(each.total for each in page),
             [False] * len(page),
             strict=True,
         )
@@ -63,34 +66,38 @@ class Rows:
         self.new_rows += sum(each.before is None for each in page)
 
     def write_retired(self, page: Sequence[Digested]) -> None:
-        rows = [(each.hid, each.retired and pack(each.retired), each.stale) for each in page]
+        packed = pack(each.retired for each in page)
+        rows = [(each.hid, retired, each.stale) for each, retired in zip(page, packed, strict=True)]
         names = [RETIRED, STALE]
         self._database.insert(self._connection, self._tables.main, [HID, *names], rows, _renew([HID], names))
 
     def _main_column(
         self, column: Column, slots: tuple[int, ...], page: Sequence[Digested], labels: list[Any]
     ) -> list[Any]:
-        def is_new(i: int) -> bool:
-            before, total = page[i].before, page[i].total
-            return before is None or any(before[slot] != total[slot] for slot in slots)
-
         values = _main_values(column, slots, page, labels)
+        first, last = (slots[0], slots[-1]) if slots else (0, 0)
+        changed = [
+            (before := each.before) is None
+            or before[first] != each.total[first]
+            or before[last] != each.total[last]
+            for each in page
+        ]
         if not column.operation.endswith("timestamp"):
             convert = converter(column, self._tables.scalars)
             values = self._fit(
-                column.name, convert, values, lambda i: page[i].public_id if is_new(i) else None
+                column.name, convert, values, lambda i: page[i].public_id if changed[i] else None
             )
-        self.values += sum(
-            value is not None and (each.before is None or is_new(i))
-            for i, (value, each) in enumerate(zip(values, page, strict=True))
-        )
+        written = list(compress(values, changed))
+        self.values += len(written) - written.count(None)
         return values
 
     def _fit(
         self, name: str, convert: Callable[[Any], Any], values: list[Any], blame: Callable[[int], str | None]
     ) -> list[Any]:
         """`blame` gives the history of the value at an index, or None if that was reported before."""
-        fitted = []
+        with suppress(UnfitError):
+            return [None if value is None else convert(value) for value in values]
+        fitted: list[Any] = []
         for value in values:
             try:
                 fitted.append(None if value is None else convert(value))
@@ -189,7 +196,7 @@ def _main_values(
 
 def _parsed(texts: Sequence[str | None]) -> list[Any]:
     """One call of the parser for all of them is many times faster than one for each."""
-    return list(json.loads("[" + ",".join([text or "null" for text in texts]) + "]"))
+    return list(orjson.loads("[" + ",".join([text or "null" for text in texts]) + "]"))
 
 
 def _moments(times_ns: Sequence[int | None]) -> list[Any]:

@@ -9,7 +9,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, Text, cast, func, literal_column, not_, select, true
+from sqlalchemy import Connection, Select, Text, cast, exists, func, literal_column, not_, select, true
 from sqlalchemy.exc import OperationalError
 
 from thinghistory.store import filters, writing
@@ -106,23 +106,24 @@ class Run:
         each = query.subquery().c
         bounds = func.min(each.time), func.max(each.time), func.min(each.born)
         grouped = select(each.hid, *bounds, func.count(), func.max(each.id)).group_by(each.hid)
-        return {row[0]: Change(*row) for row in self._connection.execute(grouped)}
+        return {each.hid: each for each in map(Change._make, self._connection.execute(grouped).all())}
 
     def _changes(self, horizon: int, batchsize: int) -> tuple[dict[int, Change], bool]:
         """Also sets how far this run goes, and tells whether that is all the way."""
         changed = select(histories.c.id).where(histories.c.change > self._mark, self._wanted)
         pending = self._events().where(events.c.id <= horizon).order_by(events.c.id)
+        more = pending.where(exists().where(histories.c.id == events.c.hid, self._wanted)).limit(1)
         if self._definition.filter is not None:
             pending = pending.where((events.c.hid + literal_column("0")).in_(changed))
         changes = self._grouped(pending.where(events.c.id > self._mark).limit(batchsize))
         last = max((change.last_id for change in changes.values()), default=0)
         complete = (
             sum(change.events for change in changes.values()) < batchsize
-            or self._connection.execute(pending.where(events.c.id > last).limit(1)).first() is None
+            or self._connection.execute(more.where(events.c.id > last)).first() is None
         )
         self._top = horizon if complete else last
         restated = changed.where(histories.c.restated.between(self._mark + 1, self._top))
-        for hid in self._connection.execute(restated).scalars():
+        for hid in self._connection.execute(restated).scalars().all():
             if hid not in changes:
                 changes[hid] = Change(hid)
         return changes, complete
@@ -130,18 +131,17 @@ class Run:
     def _load(self, hids: list[int]) -> list[tuple[Digested, int]]:
         """Each history, with the change that made it."""
         main = self._digest.tables.main
-        self._set_scopes([Scope(hid, AFTER_ALL, BEFORE_ALL, 0) for hid in hids])
         query = (
-            select(scopes.c.hid, histories.c.public_id, cast(histories.c.labels, Text), histories.c.sealed)
+            select(histories.c.id, histories.c.public_id, cast(histories.c.labels, Text), histories.c.sealed)
             .add_columns(main.c[TOTAL], main.c[RETIRED], main.c[STALE], histories.c.born)
-            .select_from(scopes)
-            .outerjoin(histories, histories.c.id == scopes.c.hid)
-            .outerjoin(main, main.c[HID] == scopes.c.hid)
-            .order_by(scopes.c.hid)
+            .outerjoin_from(histories, main, main.c[HID] == histories.c.id)
+            .where(histories.c.id.in_(hids))
+            .order_by(histories.c.id)
         )
+        found = self._connection.execute(query).all()
         return [
             (Digested(hid, public_id, labels, sealed, unpack(total), unpack(retired), bool(stale)), born)
-            for hid, public_id, labels, sealed, total, retired, stale, born in self._connection.execute(query)
+            for hid, public_id, labels, sealed, total, retired, stale, born in found
         ]
 
     def _digest_page(self, changes: list[Change]) -> None:

@@ -6,7 +6,7 @@ what makes a run incremental, and lets a digest outlive its events.
 
 import json
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -54,19 +54,21 @@ def place(found: str) -> Place:
 
 
 def earlier(left: str, right: str) -> str:
-    return min(left, right, key=place)
+    gap = int(right.partition(" ")[0]) - int(left.partition(" ")[0])
+    return left if gap > 0 or (not gap and place(left) < place(right)) else right
 
 
 def _later(left: str, right: str) -> str:
-    return max(left, right, key=place)
+    return right if earlier(left, right) is left else left
 
 
-def pack(summary: Summary) -> bytes:
-    return bytes(msgpack.packb(summary, default=float))  # for a sum past 64 bits
+def pack(summaries: Iterable[Summary | None]) -> list[bytes | None]:
+    packer = msgpack.Packer(default=float)  # for a sum past 64 bits
+    return [None if summary is None else packer.pack(summary) for summary in summaries]
 
 
 def unpack(packed: bytes | None) -> Summary | None:
-    return None if packed is None else list(msgpack.unpackb(packed))
+    return None if packed is None else msgpack.unpackb(packed, use_list=False)
 
 
 class Plan:
