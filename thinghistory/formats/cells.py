@@ -73,8 +73,8 @@ class CellReader:
         return np.fromiter(cells.to_list(), object, len(cells)), empty
 
     def _from_text(self, name: str, cells: pl.Series) -> Column:
-        numbers = self._numerals.plain(name, cells)
-        if numbers is not None and (exact := self._exact(name, cells, numbers)) is not None:
+        plain = self._numerals.plain(name, cells)
+        if plain and (exact := self._exact(name, *plain)) is not None:
             return self._numbers(name, exact)
         index, distinct = codes(cells.fill_null(""))
         values, empty = self._each(name, clean_text(pl.Series(distinct, dtype=pl.String)), np.bincount(index))

@@ -42,16 +42,19 @@ class Numerals:
         self._units: dict[str, str] = {}
         self._assumed_point: dict[str, pl.Series] = {}
 
-    def plain(self, name: str, cells: pl.Series) -> pl.Series | None:
-        """The quick way: the cells as floats, if each is a number as programs write it."""
-        if (self._decimal or self._file_mark) == "comma":
-            return None
+    def plain(self, name: str, cells: pl.Series) -> tuple[pl.Series, pl.Series] | None:
+        """The quick way, for cells that are all bare numbers: them with decimal points, and as floats."""
+        mark = self._decimal or self._marks.get(name) or self._file_mark
+        if mark == "comma":
+            if cells.str.contains(".", literal=True).any():
+                return None
+            cells = cells.str.replace(",", ".", literal=True)
         numbers = cells.cast(pl.Float64, strict=False)
         if numbers.null_count() != cells.null_count():
             return None
-        if name not in self._assumed_point:
+        if mark != "comma" and name not in self._assumed_point:
             self._assumed_point[name] = pl.Series(cells.drop_nulls().head(200).to_list(), dtype=pl.String)
-        return numbers
+        return cells, numbers
 
     def respelled(self, name: str, texts: pl.Series) -> pl.Series:
         """Clean `texts` with each number written as programs write it."""

@@ -1,0 +1,81 @@
+"""`summarize` beside pandas, each as a whole process; its memory; and the line protocol parser alone."""
+
+import io
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+
+from thinghistory.formats import line_protocol
+
+OURS = [sys.executable, "-c", "from thinghistory.cli.main import main; main()"]
+PANDAS = """
+import sys, pandas
+frame = pandas.read_csv(sys.argv[1], parse_dates=["time"], index_col="time")
+result = frame.resample("1h").agg(["mean", "min", "max", "count", "last"])
+result.columns = map(".".join, result.columns)
+result.to_csv(sys.stdout)
+"""
+# A child starts with its parent's peak, so a small process stands between.
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+"""
+SHAPES = {"10 columns": (10, 2, False), "1 column": (1, 8, False), "10 columns, shuffled": (10, 2, True)}
+
+
+def write_log(path, megabytes, columns=10, decimals=2, shuffled=False):
+    """A row a second. Returns the number of values."""
+    rng = np.random.default_rng(1)
+    count = megabytes * 10**6 // (20 + columns * (decimals + 3.9))
+    seconds = rng.permutation(int(count)) if shuffled else np.arange(int(count))
+    with path.open("wb") as file:
+        for part in np.array_split(seconds, megabytes // 20 + 1):
+            values = {f"p{n}": rng.normal(50, 5, len(part)).round(decimals) for n in range(columns)}
+            frame = pl.DataFrame({"time": (1_700_000_000_000 + 1000 * part).astype("M8[ms]"), **values})
+            frame.write_csv(file, include_header=not file.tell(), datetime_format="%F %T")
+    return len(seconds) * columns
+
+
+def summarize(path):
+    return [*OURS, "summarize", str(path), "--window", "1h", "--format", "csv"]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_summarize(race, tmp_path, shape):
+    path = tmp_path / "log.csv"
+    count = write_log(path, 100, *SHAPES[shape])
+    ours, [theirs] = race(
+        f"`summarize` of a 100 MB CSV, {shape}",
+        lambda: subprocess.check_output(summarize(path)),
+        {"pandas": lambda: subprocess.check_output([sys.executable, "-c", PANDAS, path])},
+        count=count,
+        target="2x",
+    )
+    path.unlink()
+    ours, theirs = pl.read_csv(io.BytesIO(ours)), pl.read_csv(io.BytesIO(theirs))
+    for key, name in {".Avg": "mean", ".Min": "min", ".Max": "max", ".N": "count", "": "last"}.items():
+        np.testing.assert_allclose(ours[f"p0{key}"], theirs[f"p0.{name}"], rtol=1e-12)
+
+
+def test_memory_of_summarize(report, tmp_path):
+    path, peaks = tmp_path / "log.csv", []
+    for megabytes in 100, 300, 1000:
+        count = write_log(path, megabytes)
+        done = subprocess.run([sys.executable, "-c", PEAK, *summarize(path)], capture_output=True, check=True)
+        assert pl.read_csv(done.stdout)["p0.N"].sum() * 10 == count
+        peaks.append(f"{int(done.stderr) // 1024} MB at {megabytes:,} MB")
+    path.unlink()
+    report("peak memory of `summarize`", ", ".join(peaks), "flat")
+
+
+def test_line_protocol(benchmark, report):
+    values = np.random.default_rng(1).normal(50, 5, (5000, 10)).round(2)
+    fields = (",".join(f"p{n}={value}" for n, value in enumerate(row)) for row in values)
+    data = "".join(f"m,thing=t{n % 10} {each} {17 * 10**17 + n}\n" for n, each in enumerate(fields)).encode()
+    [rows] = benchmark(line_protocol.parse, data)
+    np.testing.assert_array_equal(np.transpose(list(rows.columns.values())), values)
+    report("parsing 5,000 lines of line protocol", f"{values.size / benchmark.stats.stats.min:,.0f} values/s")

@@ -1,0 +1,1 @@
+"""Sends files through a recorder: to summarize, import or plot them."""

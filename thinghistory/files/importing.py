@@ -1,0 +1,71 @@
+"""Adds the values of files to a recorder's history, without those that it already has.
+
+A file is read to its end before any of it is added, so a refused file adds nothing. No record of past imports
+is kept: the history itself is compared, so overlapping exports and an interrupted import come out right too.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.files.new_values import count_values, new_values
+from thinghistory.files.report import Report
+from thinghistory.files.staging import File, listed, stage
+from thinghistory.formats.options import ReadOptions, read_options
+from thinghistory.recording.recorder import Recorder
+
+
+@attrs.frozen
+class Imported:
+    """How many of a file's values were `added`, and how many were `known` already."""
+
+    file: str
+    things: list[str]
+    added: int
+    known: int
+
+
+def import_files(into: Recorder | File, files: File | Iterable[File], **options: Any) -> list[Imported]:
+    """Imports each file in turn into a recorder, or the one in a directory, and then closes its windows.
+
+    `options` are those of the command, such as `tz`, `time`, `thing_column` and `missing`.
+    """
+    reading, names = read_options(options), listed(files)
+    with nullcontext(into) if isinstance(into, Recorder) else Recorder(into) as recorder:
+        return list(importing(recorder, names, reading, Report()))
+
+
+def importing(
+    recorder: Recorder, files: list[File], options: ReadOptions, report: Report
+) -> Iterator[Imported]:
+    for file in files:
+        with stage([file], options, report, on_disk=recorder.directory is not None) as staged:
+            source = staged.recorder
+            total = source.status()["history"]["samples"]
+            _check_room(recorder, source, file)
+            added = read = 0
+            for tables, compared in new_values(source, recorder):
+                recorder.extend(*tables)
+                added, read = added + count_values(tables), read + compared
+                report.progress(f"importing {Path(file).name}", read / total)
+            yield Imported(os.fspath(file), source.things(), added, total - added)
+    recorder.close_windows()
+
+
+def _check_room(recorder: Recorder, source: Recorder, file: File) -> None:
+    """Refuses a file that would push older history out."""
+    history, staged = recorder.status()["history"], source.status()["history"]
+    room = history["limit"] - history["bytes"]
+    if staged["bytes"] <= room:
+        return
+    new = sum(count_values(tables) for tables, _ in new_values(source, recorder))
+    if (needed := staged["bytes"] * new // staged["samples"]) > max(room, 0):
+        raise InvalidValueError(
+            f"{file}: its new values take about {needed:,} bytes, and the history has room for "
+            f"{max(room, 0):,} of its limit of {history['limit']:,}; raise it with --history-limit"
+        )

@@ -1,0 +1,119 @@
+"""The values that one recorder has and another lacks.
+
+A value is known if the other has an equal one for the same thing, property and time. Repeats count: of three
+equal values, with one known, two are new. Numbers are equal by size, as 12 may be saved again as 12.0.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from thinghistory.core.batch import HistoryBatch
+from thinghistory.core.rows import Rows
+from thinghistory.formats.pivot import codes
+from thinghistory.formats.writing import pieces
+from thinghistory.recording.recorder import Recorder
+
+_IDENTITY = ["time", "hash"]
+
+
+def new_values(source: Recorder, target: Recorder) -> Iterator[tuple[list[Rows], int]]:
+    """Tables of new values in order of time, each list with the number of values that were compared."""
+    shared = sorted(set(source.things()) & set(target.things()))
+    for batch in _whole_instants(source.scan("*")):
+        tables = list(_tables([batch]))
+        times = batch.times_ns.view("M8[ns]")
+        known = (
+            target.scan(shared, start=times.min(), end=times.max() + np.timedelta64(1, "ns"))
+            if shared
+            else ()
+        )
+        yield (
+            _without(tables, _tables(known)),
+            count_values(tables),
+        )
+
+
+def count_values(tables: Sequence[Rows]) -> int:
+    return sum(int(np.ma.count(cells)) for rows in tables for cells in rows.columns.values())
+
+
+def _whole_instants(batches: Iterator[HistoryBatch]) -> Iterator[HistoryBatch]:
+    """Batches that do not part equal times: a repeat would be taken for a value that was known before."""
+    held = HistoryBatch()
+    for batch in filter(None, batches):
+        if held and held.times_ns.max() < batch.times_ns.min():
+            yield held
+            held = batch
+        else:
+            held = HistoryBatch.concat([held, batch]) if held else batch
+    if held:
+        yield held
+
+
+def _tables(batches: Iterable[HistoryBatch]) -> Iterator[Rows]:
+    for _, arrays in pieces(batches):
+        index, things = codes(pl.Series(arrays.pop("thing").tolist(), dtype=pl.String))
+        times = arrays.pop("time")
+        names = (key[1:-1] if key.strip("[]") in ("thing", "time") else key for key in arrays)
+        yield Rows(things, times, dict(zip(names, arrays.values(), strict=True)), index)
+
+
+def _without(tables: list[Rows], known: Iterator[Rows]) -> list[Rows]:
+    left = None
+    for rows in known:
+        if left is None:
+            left = pl.concat(map(_identities, tables)).with_row_index("cell")
+            left = left.with_columns(repeat=pl.int_range(pl.len()).over(_IDENTITY))
+        counts = _identities(rows).group_by(_IDENTITY).agg(known=pl.len().cast(pl.Int64))
+        left = left.join(counts, _IDENTITY, "left").with_columns(
+            pl.col("repeat") - pl.col("known").fill_null(0)
+        )
+        left = left.filter(pl.col("repeat") >= 0).drop("known")
+    if left is None:
+        return tables
+    new = np.zeros(count_values(tables), bool)
+    new[left["cell"].to_numpy()] = True
+    return [rows for rows in _masked(tables, new) if rows.columns]
+
+
+def _masked(tables: list[Rows], new: NDArray[np.bool_]) -> Iterator[Rows]:
+    """`new` has a mark for each value, in the order of `_identities`."""
+    for rows in tables:
+        columns = {}
+        for name, cells in rows.columns.items():
+            filled = np.flatnonzero(~np.ma.getmaskarray(cells))
+            empty = np.ones(len(cells), bool)
+            empty[filled], new = ~new[: len(filled)], new[len(filled) :]
+            if not empty.all():
+                columns[name] = np.ma.MaskedArray(np.ma.getdata(cells), empty)
+        yield Rows(rows.things, rows.times, columns, rows.thing_index)
+
+
+def _identities(rows: Rows) -> pl.DataFrame:
+    """For each value its time, and a hash of its thing, its property and itself."""
+    things = pl.Series(rows.things).hash().to_numpy()[np.asarray(rows.thing_index)]
+    times, parts = np.asarray(rows.times).view(np.int64), []
+    for name, cells in rows.columns.items():
+        filled = ~np.ma.getmaskarray(cells)
+        values = pl.Series(_bits(np.ma.getdata(cells)[filled])).hash(hash(name) % 2**64).to_numpy()
+        parts.append(pl.DataFrame({"time": times[filled], "hash": things[filled] * np.uint64(31) + values}))
+    return pl.concat(parts)
+
+
+def _bits(values: NDArray[Any]) -> NDArray[np.uint64]:
+    """64 bits for each value, which are the same in an array of its own type and in one of objects."""
+    kind = values.dtype.kind
+    if kind == "f" or (kind in "iu" and values.min() > -(2**53) and values.max() < 2**53):
+        return np.where(values == values, values + 0.0, np.nan).view(np.uint64)
+    cells = values.tolist()
+    exact = np.array(
+        [type(each) is float or (type(each) is int and abs(each) < 2**53) for each in cells], bool
+    )
+    bits = np.empty(len(cells), np.uint64)
+    bits[exact] = _bits(values[exact].astype(np.float64))
+    bits[~exact] = pl.Series(list(map(repr, values[~exact].tolist())), dtype=pl.String).hash().to_numpy()
+    return bits

@@ -1,0 +1,163 @@
+"""Draws a history: for each property its mean with a band from minimum to maximum. A gap stays a gap."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.hints import needs_extra
+from thinghistory.core.parameters import SUFFIXES, HistoryParameters, Months
+from thinghistory.core.times import span_ns, zone
+from thinghistory.files.extent import Selection, round_window
+from thinghistory.formats.display import printable
+from thinghistory.formats.writing import pieces, property_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MAX_PROPERTIES = 24
+MAX_THINGS = 10
+
+_USUAL_WINDOWS = 400
+_MAX_WINDOWS = 50_000
+_NAMES = {"avg": "mean", "time_avg": "mean over time", "std": "standard deviation", "first": "first value"}
+_LEVELS = ("avg", "time_avg", "first")  # these lie within the band
+
+Trace = NDArray[np.float64]  # rows of start and end (epoch seconds), value, minimum and maximum
+
+
+def check_target(path: Path) -> None:
+    """Fails before any work is done, if the picture could not be saved."""
+    with needs_extra("plot", "--plot"):
+        import matplotlib  # noqa: F401
+    if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp"):
+        raise InvalidValueError(f"--plot must name a .png, .svg, .pdf, .jpg or .webp file, not {str(path)!r}")
+    if not path.parent.is_dir():
+        raise InvalidValueError(f"--plot: there is no directory {str(path.parent)!r}")
+
+
+def figure(selection: Selection, parameters: HistoryParameters, note: Callable[[str], None]) -> "Figure":
+    """Without a window in `parameters` it picks one. It draws their first aggregate but min, max and n."""
+    aggregate = next((each for each in parameters.compute if each not in ("min", "max", "n")), "avg")
+    parameters = attrs.evolve(
+        parameters,
+        sampling_window=_window(selection, parameters.sampling_window),
+        compute=[aggregate, "min", "max"],
+        properties=parameters.properties and list(map(property_of, parameters.properties)),
+    )
+    traces = _traces(selection, parameters, SUFFIXES[aggregate], note)
+    if not traces:
+        raise InvalidValueError("--plot: there are no numbers to draw")
+    window = parameters.to_dict()["sampling_window"]
+    what = f"{_NAMES.get(aggregate, aggregate)} per {window}" + ", with minimum to maximum" * (
+        aggregate in _LEVELS
+    )
+    return _drawn(traces, what, aggregate, parameters.timezone)
+
+
+def save(picture: "Figure", path: Path) -> None:
+    import warnings
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        picture.savefig(path, dpi=110)
+
+
+def _window(selection: Selection, asked: Any) -> Any:
+    span, values = selection.extent()
+    if isinstance(asked, Months) or (asked and span < _MAX_WINDOWS * span_ns(asked)):
+        return asked
+    return round_window(span, values // 2, _USUAL_WINDOWS)
+
+
+def _traces(
+    selection: Selection, parameters: HistoryParameters, suffix: str, note: Callable[[str], None]
+) -> dict[str, dict[str, Trace]]:
+    parts: dict[str, dict[str, list[Trace]]] = defaultdict(lambda: defaultdict(list))
+    properties: dict[str, int] = {}
+    things: dict[str, int] = {}
+    for batch, arrays in pieces(selection.scan(parameters)):
+        for name in (key.removesuffix(suffix) for key in arrays if key.endswith(suffix)):
+            if properties.setdefault(name, len(properties)) >= MAX_PROPERTIES:
+                continue
+            values = (
+                np.ma.filled(arrays[name + each], np.nan)
+                for each in (suffix, ".Min", ".Max")
+                if name + each in arrays
+            )
+            table = np.stack([batch.times_ns / 1e9, batch.ends_ns / 1e9, *values], axis=1)
+            drawn = np.isfinite(table).all(axis=1) & (table.shape[1] == 5)
+            for thing in dict.fromkeys(arrays["thing"][drawn]):
+                if things.setdefault(thing, len(things)) < MAX_THINGS:
+                    parts[name][thing].append(table[drawn & (arrays["thing"] == thing)])
+    for found, limit, what in (properties, MAX_PROPERTIES, "properties"), (things, MAX_THINGS, "things"):
+        if len(found) > limit:
+            note(f"the plot shows the first {limit} of {len(found):,} {what}")
+    return {
+        name: {thing: np.concatenate(tables) for thing, tables in own.items()} for name, own in parts.items()
+    }
+
+
+def _drawn(traces: dict[str, dict[str, Trace]], what: str, aggregate: str, timezone: str) -> "Figure":
+    from matplotlib import dates
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
+    things = sorted({thing for own in traces.values() for thing in own})
+    columns = 1 if len(traces) <= 6 else 2
+    rows = -(-len(traces) // columns)
+    picture = Figure((7 + 4 * columns, 1 + max(1.8 * rows, 3.6)), layout="constrained")
+    first = None
+    for place, (name, own) in enumerate(traces.items()):
+        axes = picture.add_subplot(rows, columns, place + 1, sharex=first)
+        first = first or axes
+        for thing, trace in own.items():
+            _draw(axes, trace, f"C{things.index(thing)}", aggregate)
+        axes.set_title(_label(name), loc="left", fontsize=10)
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.margins(x=0.01)
+        axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 9))
+        locator = dates.AutoDateLocator(zone(timezone))  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        labels = dates.ConciseDateFormatter(locator, zone(timezone))  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_formatter(labels)
+        if place < len(traces) - columns:
+            axes.tick_params(labelbottom=False)
+            axes.xaxis.get_offset_text().set_visible(False)
+        else:
+            axes.set_xlabel(f"time ({zone(timezone)})")
+    picture.suptitle(f"{_label(things[0])}: {what}" if len(things) == 1 else what.capitalize())
+    if len(things) > 1:
+        keys = [Line2D([], [], color=f"C{place}") for place in range(len(things))]
+        picture.legend(keys, list(map(_label, things)), loc="outside lower center", ncols=3, frameon=False)
+    return picture
+
+
+def _draw(axes: "Axes", trace: Trace, colour: str, aggregate: str) -> None:
+    """Each window is a step from its start to its end. One that stands alone also gets a dot."""
+    gaps = np.flatnonzero(trace[1:, 0] > trace[:-1, 1]) + 1
+    times = np.insert(
+        (trace[:, :2].ravel() * 1e6).astype("M8[us]"), 2 * gaps, (trace[gaps, 0] * 1e6).astype("M8[us]")
+    )
+    value, low, high = np.insert(np.repeat(trace[:, 2:], 2, axis=0), 2 * gaps, np.nan, axis=0).T
+    if aggregate not in _LEVELS:
+        low, high = value * 0, value
+    axes.fill_between(times, low, high, color=colour, alpha=0.22, linewidth=0)
+    axes.plot(times, value, color=colour, linewidth=1.1)
+    edges = np.r_[0, gaps, len(trace)]
+    alone = trace[edges[:-1][np.diff(edges) == 1]]
+    axes.plot(
+        (alone[:, :2].mean(axis=1) * 1e6).astype("M8[us]"), alone[:, 2], ".", color=colour, markersize=4
+    )
+
+
+def _label(text: str) -> str:
+    """Matplotlib would read dollar signs as mathematics."""
+    return printable(text if len(text) < 70 else text[:67] + "...").replace("$", r"\$")
