@@ -1,0 +1,238 @@
+"""Random runs of the whole recorder beside the plain model."""
+
+import math
+import shutil
+import tempfile
+from pathlib import Path
+
+import attrs
+import numpy as np
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+
+from tests.recorder import model
+from tests.recorder.model import SECOND, assert_same_values
+from thinghistory import HistoryParameters, ManualClock, Recorder, verify
+
+START = 1_700_000_000 * SECOND
+THINGS = {"a/1": {"a/1"}, "a/2": {"a/2"}, "a/*": {"a/1", "a/2"}, "*": {"a/1", "a/2", "b"}}
+PLAIN = ["avg", "min", "max", "n", "sum", "std", "first"]
+
+things = st.sampled_from(["a/1", "a/1", "a/2", "b"])
+names = st.sampled_from(["x", "x", "y", "z"])
+times = st.integers(-60, 179).map(lambda halves: START + halves * SECOND // 2)
+values = st.one_of(
+    st.sampled_from([0.0, 1.0, 2.0, 5.0, 95.0, 100.0, 101.0]),
+    st.floats(-1000, 1000).map(lambda number: round(number, 2)),
+    st.sampled_from([None, math.nan, math.inf, "unavailable", True, 7, -3, b"\0", [1, {"k": None}]]),
+)
+windowed = st.builds(
+    HistoryParameters,
+    sampling_window=st.sampled_from([10, 20]),
+    cooldown_period=st.sampled_from([None, None, 1, 12]),
+    compute=st.sampled_from([(), PLAIN, PLAIN, [*PLAIN, "time_avg", "increase"], ["time_avg"], ["increase"]]),
+    properties=st.sampled_from([None, None, ["x"], ["x", "y"]]),
+    max_hold=st.sampled_from([None, 4]),
+    meter=st.sampled_from(["total", "total", "resetting"]),
+    report_unchanged_properties=st.sampled_from([False, False, True]),
+    ignore_existing_history=st.sampled_from([False, False, True]),
+)
+unwindowed = st.builds(HistoryParameters, properties_to_exclude=st.sampled_from([(), ["y"]]))
+
+
+def carries(parameters):
+    return bool({"time_avg", "increase"} & set(parameters.compute))
+
+
+class InMemory(RuleBasedStateMachine):
+    directory = None
+
+    def __init__(self):
+        super().__init__()
+        self.clock = ManualClock(START // SECOND)
+        self.recorder = Recorder(self.directory, clock=self.clock)
+        self.samples, self.current, self.order = [], {}, 0
+        self.expected, self.got, self.cleared = {}, {}, {}
+
+    def teardown(self):
+        try:
+            self.close_windows()
+        finally:
+            self.recorder.close()
+
+    def arrived(self, thing, update, time):
+        samples = [model.Sample(thing, name, time, self.order, value) for name, value in update.items()]
+        self.samples, self.order = self.samples + samples, self.order + 1
+        for sample in samples:
+            held = self.current.get((thing, sample.name))
+            if not held or time >= held.time or held.time > self.clock.time_ns():
+                self.current[thing, sample.name] = sample
+        for registration in self.expected.values():
+            registration.arrive(samples, self.clock.monotonic_ns())
+
+    @initialize(first=windowed, second=windowed | unwindowed)
+    def begin(self, first, second):
+        self.register("*", first)
+        self.register("a/*", second)
+
+    @precondition(lambda self: len(self.expected) < 5)
+    @rule(pattern=st.sampled_from(sorted(THINGS)), parameters=windowed | unwindowed)
+    def register(self, pattern, parameters):
+        token = f"consumer {len(self.expected)}"
+        self.recorder.register(pattern, parameters, token=token)
+        registration = self.expected[token] = model.Registration(THINGS[pattern], parameters)
+        self.got[token], self.cleared[token] = [], 0
+        if parameters.ignore_existing_history:
+            registration.floor = self.order
+        else:
+            registration.begin(self.samples, self.clock.monotonic_ns(), self.clock.time_ns())
+
+    @rule(thing=things, many=st.lists(st.tuples(names, values, times), min_size=1, max_size=6))
+    def set(self, thing, many):
+        for name, value, time in many:
+            self.recorder.thing(thing).set(name, value, time / SECOND)
+            self.arrived(thing, {name: value}, time)
+
+    @rule(thing=things, update=st.dictionaries(names, values, min_size=1), time=times)
+    def update(self, thing, update, time):
+        self.recorder.thing(thing).update(update, at_ns=time)
+        self.arrived(thing, update, time)
+
+    @rule(thing=things, rows=st.lists(st.tuples(times, values, st.floats(0, 200), st.booleans()), max_size=8))
+    def extend(self, thing, rows):
+        stamps, xs, ys, absent = zip(*rows, strict=True) if rows else ((),) * 4
+        columns = {"x": list(xs), "y": np.ma.MaskedArray(ys, absent, float)}
+        self.recorder.thing(thing).extend(np.array(stamps, "datetime64[ns]"), columns)
+        for time, x, y, no_y in rows:
+            self.arrived(thing, {"x": x} if no_y else {"x": x, "y": y}, time)
+
+    @rule(seconds=st.sampled_from([0.5, 1, 4, 5, 11, 30]))
+    def advance(self, seconds):
+        self.clock.advance(seconds)
+        for registration in self.expected.values():
+            registration.close(self.samples, self.clock.monotonic_ns())
+
+    @rule(seconds=st.sampled_from([-3600, -20, 20, 3600]))
+    def step_the_clock(self, seconds):
+        self.clock.step(seconds)
+
+    @rule(thing=things)
+    def delete_thing(self, thing):
+        self.recorder.delete_thing(thing)
+        self.samples = [sample for sample in self.samples if sample.thing != thing]
+        self.current = {key: sample for key, sample in self.current.items() if key[0] != thing}
+        for token, registration in self.expected.items():
+            registration.forget(thing)
+            self.drain(token)
+            self.got[token] = [
+                attrs.evolve(e, thing="deleted") if e.thing == thing else e for e in self.got[token]
+            ]
+            registration.entries = [entry for entry in registration.entries if entry[0] != thing]
+
+    @rule(thing=things)
+    def current_values(self, thing):
+        expected = {name: sample.value for (owner, name), sample in self.current.items() if owner == thing}
+        assert_same_values(self.recorder.thing(thing).values, expected)
+        assert self.recorder.things() == sorted({thing for thing, _ in self.current})
+
+    def take(self, token, count):
+        """An entry that comes again is the same as before."""
+        got, batch = self.got[token], self.recorder.consumer(token).get_thing_history(count)
+        assert batch.lost == 0
+        for entry in batch:
+            assert self.cleared[token] < entry.sequence <= len(got) + 1
+            if entry.sequence > len(got):
+                got.append(entry)
+            assert repr(attrs.evolve(entry, thing=got[entry.sequence - 1].thing)) == repr(
+                got[entry.sequence - 1]
+            )
+        return batch
+
+    def drain(self, token):
+        assert self.take(token, 0).pending == 0
+        if carries(self.expected[token].parameters):
+            return  # late values also revise later windows, which `close_windows` checks
+        for thing in THINGS["*"]:
+            ours = [entry for entry in self.got[token] if entry.thing == thing]
+            theirs = [entry for entry in self.expected[token].entries if entry[0] == thing]
+            assert [(e.time_ns, e.revised, e.partial) for e in ours] == [(e[1], e[3], False) for e in theirs]
+            for entry, expected in zip(ours, theirs, strict=True):
+                assert_same_values(entry.values, expected[2])
+
+    @rule(data=st.data(), count=st.integers(1, 3), then=st.sampled_from(["clear", "restart", "drain"]))
+    def poll(self, data, count, then):
+        token = data.draw(st.sampled_from(sorted(self.expected)))
+        batch = self.take(token, count)
+        assert len(batch) == count or batch.pending == 0
+        if then == "clear" and batch:
+            self.recorder.consumer(token).clear_history()
+            self.cleared[token] = batch[-1].sequence
+        elif then == "restart":
+            self.recorder.consumer(token).restart_history()
+        else:
+            self.drain(token)
+
+    @rule()
+    def close_windows(self):
+        self.recorder.close_windows()
+        for token, registration in self.expected.items():
+            registration.close(self.samples, math.inf)
+            self.drain(token)
+            if registration.size:
+                self.check_newest_entries(token, registration)
+
+    def check_newest_entries(self, token, registration):
+        samples, parameters = registration.own(self.samples), registration.parameters
+        newest = {(e.thing, e.time_ns): e for e in self.got[token] if e.thing != "deleted"}
+        read = {(e.thing, e.time_ns): e for e in self.recorder.read(registration.things, parameters)}
+        for entries, floor in (newest, registration.floor), (read, 0):
+            expected = model.all_windows(samples, parameters, floor)
+            assert sorted(entries) == sorted(expected)
+            if entries is read or not parameters.report_unchanged_properties:
+                for key, entry in entries.items():
+                    assert_same_values(entry.values, expected[key])
+
+    @rule(parameters=windowed, start=times, length=st.integers(1, 40))
+    def read(self, parameters, start, length):
+        size, end = model.nanoseconds(parameters.sampling_window), start + length * SECOND
+        everything = model.all_windows(self.samples, parameters)
+        expected = {key: values for key, values in everything.items() if start - size < key[1] < end}
+        batch = self.recorder.read("*", parameters, start=start / SECOND, end=end / SECOND)
+        assert sorted((entry.thing, entry.time_ns) for entry in batch) == sorted(expected)
+        for entry in batch:
+            assert_same_values(entry.values, expected[entry.thing, entry.time_ns])
+
+
+class OnDisk(InMemory):
+    def __init__(self):
+        self.directory = Path(tempfile.mkdtemp())
+        super().__init__()
+
+    def teardown(self):
+        try:
+            super().teardown()
+            assert verify(self.directory).ok
+        finally:
+            shutil.rmtree(self.directory)
+
+    @rule(killed=st.booleans(), away=st.sampled_from([0, 0, 3, 100]))
+    def reopen(self, killed, away):
+        self.recorder._engine.broken = killed  # it then closes its files as they are
+        self.recorder.close()
+        self.clock.advance(away)
+        self.recorder = Recorder(self.directory, clock=self.clock)
+        for registration in self.expected.values():
+            soonest = self.clock.monotonic_ns() + registration.cooldown
+            registration.deadlines = {key: max(at, soonest) for key, at in registration.deadlines.items()}
+
+    @rule()
+    def checkpoint(self):
+        self.recorder._engine.storage.stale = True
+        self.recorder.sync()
+
+
+TestInMemory = InMemory.TestCase
+TestInMemory.settings = settings(max_examples=60, stateful_step_count=30)
+TestOnDisk = OnDisk.TestCase
+TestOnDisk.settings = settings(max_examples=40, stateful_step_count=30)

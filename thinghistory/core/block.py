@@ -1,0 +1,188 @@
+"""Samples in bulk. A block keeps an update's values side by side, so that a time is stored, sorted and put
+in its window once for all of them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import attrs
+import numpy as np
+
+from thinghistory.core import values
+from thinghistory.core.table import Array, Table, arrange, changes, edges_of, find
+from thinghistory.core.values import ABSENT, FLOAT
+
+PAGE_ROWS = 8192
+_LONG_RUN = 512  # rows; a block of such runs gains nothing from being joined to others
+
+
+@attrs.frozen(eq=False)
+class Block:
+    """Rows in *runs*. The rows of a run are of one thing, have the same series and kinds in their columns,
+    and are sorted by time and then by order. `order` numbers the updates as they arrived; the values of one
+    update may lie in several blocks. A block is never empty and never changed."""
+
+    things: Array  # [run]
+    series: Array  # [column, run]
+    kinds: Array  # [column, run]
+    edges: Array  # [run + 1]
+    time: Array  # [row]
+    order: Array  # [row]
+    bits: Array  # [column, row]
+    packed: Array | None  # [column, row]
+
+    @property
+    def nbytes(self) -> int:
+        extra = 0 if self.packed is None else sum(len(each) + 41 for each in self.packed.flat if each)
+        return self.bits.nbytes + 16 * len(self.time) + 9 * self.series.size + 16 * len(self.things) + extra
+
+    def per_row(self, of_runs: Array) -> Array:
+        return np.repeat(of_runs, np.diff(self.edges), axis=-1)
+
+    def numbers(self) -> Array:
+        """The cells as floats. A cell that is not a number is not finite."""
+        if (self.kinds == FLOAT).all():
+            return self.bits.view(np.float64)
+        return values.numbers(self.per_row(self.kinds), self.bits)
+
+    def rows(self, index: Array | slice) -> "Block":
+        """The rows at an ascending, non-empty index."""
+        if isinstance(index, slice):
+            edges = self.edges.clip(index.start, index.stop) - index.start
+        else:
+            edges = np.searchsorted(index, self.edges)
+        runs = np.flatnonzero(np.diff(edges))
+        shape = (
+            self.things[runs],
+            self.series[:, runs],
+            self.kinds[:, runs],
+            np.append(edges[runs], edges[-1]),
+        )
+        return Block(*shape, *_take(index, self.time, self.order, self.bits, self.packed))
+
+    def where(self, keep: Array) -> list["Block"]:
+        return [self] if keep.all() else [self.rows(np.flatnonzero(keep))] if keep.any() else []
+
+    def between(self, start: int, end: int) -> list["Block"]:
+        if start <= self.time[self.edges[:-1]].min() and self.time[self.edges[1:] - 1].max() < end:
+            return [self]
+        return self.where((self.time >= start) & (self.time < end))
+
+    def pick(self, wanted: Array) -> list["Block"]:
+        """Only the cells marked in `wanted` [column, run]. Those that must stay for the shape's sake are absent."""
+        if wanted.all():
+            return [self]
+        columns = np.flatnonzero(wanted.any(axis=1))
+        narrow = attrs.evolve(
+            self,
+            series=self.series[columns],
+            kinds=np.where(wanted, self.kinds, ABSENT).astype(np.uint8)[columns],
+            bits=self.bits[columns],
+            packed=None if self.packed is None else self.packed[columns],
+        )
+        return narrow.where(self.per_row(np.logical_or.reduce(wanted)))
+
+    def of_series(self, series: Array) -> list["Block"]:
+        return self.pick(find(series, self.series) >= 0)
+
+    def pages(self) -> Iterator["Block"]:
+        if len(self.time) <= PAGE_ROWS:
+            yield self
+        else:
+            yield from (self.rows(slice(at, at + PAGE_ROWS)) for at in range(0, len(self.time), PAGE_ROWS))
+
+    def samples(self) -> Table:
+        """One row per value."""
+        width = len(self.bits)
+        samples = Table(
+            series=self.per_row(self.series).ravel(),
+            time=np.tile(self.time, width),
+            order=np.tile(self.order, width),
+            kind=self.per_row(self.kinds).ravel(),
+            bits=self.bits.ravel(),
+            packed=np.empty(self.bits.size, object) if self.packed is None else self.packed.ravel(),
+        )
+        return samples[samples.kind != ABSENT] if (self.kinds == ABSENT).any() else samples
+
+    def extents(self) -> Table:
+        """The stretches of time that the runs cover. A run is cut at its largest gaps, so that one wrong
+        timestamp does not make it seem to cover decades."""
+        halves = self.time >> 1  # their differences fit in int64
+        spans = halves[self.edges[1:] - 1] - halves[self.edges[:-1]]
+        cuts = np.ones(len(halves), bool)
+        cuts[1:] = (
+            np.diff(halves) > self.per_row(np.where(np.diff(self.edges) > 8, spans // 4, spans // 2))[1:]
+        )
+        cuts[self.edges[:-1]] = True
+        edges = edges_of(cuts)
+        run = np.searchsorted(self.edges, edges[:-1], "right") - 1
+        return Table(
+            thing=self.things[run],
+            low=self.series.min(axis=0)[run],
+            high=self.series.max(axis=0)[run],
+            start=self.time[edges[:-1]],
+            end=self.time[edges[1:] - 1] + 1,
+            samples=np.diff(edges) * len(self.bits),
+        )
+
+
+def _take(
+    index: Array | slice, time: Array, order: Array, bits: Array, packed: Array | None
+) -> tuple[Array, Array, Array, Array | None]:
+    def cells(matrix: Array) -> Array:
+        return matrix[:, index] if isinstance(index, slice) else matrix.take(index, axis=1)
+
+    return time[index], order[index], cells(bits), None if packed is None else cells(packed)
+
+
+def sort_rows(
+    shape: Array, time: Array, order: Array, bits: Array, packed: Array | None
+) -> tuple[Array, tuple[Array, Array, Array, Array, Array | None]]:
+    """Puts rows in runs by their `shape` number. Gives each run's number, and the rest of a `Block`'s fields."""
+    index = arrange(shape, time, order)
+    shape = shape[index]
+    edges = edges_of(changes(shape))
+    return shape[edges[:-1]], (edges, *_take(index, time, order, bits, packed))
+
+
+def from_samples(samples: Table, thing_of: Array) -> Block:
+    """A block of one column, with the rows of samples that are sorted by series, time and order."""
+    edges = edges_of(changes(samples.series, samples.kind))
+    series, kinds = samples.series[edges[:-1]], samples.kind[edges[:-1]]
+    rows = samples.time, samples.order, samples.bits[None], samples.packed[None]
+    return Block(thing_of[series], series[None], kinds[None], edges, *rows)
+
+
+def samples_of(blocks: Iterable[Block]) -> Table:
+    return Table.concat([values.no_samples(), *(block.samples() for block in blocks)])
+
+
+def has_long_runs(block: Block) -> bool:
+    return len(block.time) >= _LONG_RUN * len(block.things)
+
+
+def join(blocks: Iterable[Block], *, all_of_them: bool = False) -> list[Block]:
+    """The same samples in few blocks with long runs."""
+    kept: list[Block] = []
+    by_width: defaultdict[int, list[Block]] = defaultdict(list)
+    for block in blocks:
+        (kept if has_long_runs(block) and not all_of_them else by_width[len(block.bits)]).append(block)
+    return kept + [_join(group) if len(group) > 1 else group[0] for group in by_width.values()]
+
+
+def _join(blocks: list[Block]) -> Block:
+    things, series, kinds, time, order, bits = (
+        np.concatenate([getattr(block, name) for block in blocks], axis=-1)
+        for name in ("things", "series", "kinds", "time", "order", "bits")
+    )
+    packed = None
+    if any(block.packed is not None for block in blocks):
+        packed = np.hstack([np.empty(b.bits.shape, object) if b.packed is None else b.packed for b in blocks])
+    signature = series * 8 + kinds
+    ranked = np.arange(len(things))[arrange(*signature)]
+    distinct = changes(*signature[:, ranked])
+    shape = np.empty(len(things), np.int64)
+    shape[ranked] = np.cumsum(distinct) - 1
+    sizes = np.concatenate([np.diff(block.edges) for block in blocks])
+    _, rows = sort_rows(np.repeat(shape, sizes), time, order, bits, packed)
+    runs = ranked[distinct]
+    return Block(things[runs], series[:, runs], kinds[:, runs], *rows)

@@ -1,0 +1,198 @@
+"""The ids of things, of their properties (series) and of the shapes of updates (layouts).
+
+Ids are never used again, and a deleted thing keeps its names, since closed entries still refer to them.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+
+import attrs
+import numpy as np
+from sortedcontainers import SortedDict
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.names import literal_prefix, matches
+from thinghistory.core.table import Array, Table, spread
+
+MAX_PROPERTIES = 1_000_000
+MAX_LAYOUTS = 1 << 24
+
+
+@attrs.frozen
+class Define:
+    """New ids: (thing, name), (series, thing, name) and (layout, thing, series, kinds)."""
+
+    things: list[tuple[int, str]] = attrs.Factory(list)
+    series: list[tuple[int, int, str]] = attrs.Factory(list)
+    layouts: list[tuple[int, int, Sequence[int], Sequence[int]]] = attrs.Factory(list)
+
+    def __bool__(self) -> bool:
+        return bool(self.things or self.series or self.layouts)
+
+
+def _blank_series(count: int) -> Table:
+    return Table(thing=np.zeros(count, np.int64), name=np.zeros(count, np.int64), live=np.zeros(count, bool))
+
+
+def _blank_layouts(count: int) -> Table:
+    return Table(**{name: np.zeros(count, np.int64) for name in ("thing", "width", "offset")})
+
+
+def _blank_slots(count: int) -> Table:
+    return Table(series=np.zeros(count, np.int64), kind=np.zeros(count, np.uint8))
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.thing_names: list[str] = []
+        self.thing_ids: SortedDict[str, int] = SortedDict()  # of the things that are not deleted
+        self.properties: list[dict[str, int]] = []  # by thing
+        self.property_names: list[str] = []
+        self.series = _blank_series(0)
+        self.layouts = _blank_layouts(0)
+        self.slots = _blank_slots(0)  # the columns of all layouts, end to end
+        self.series_count = self.layout_count = self.live_count = self._slot_count = 0
+        self._name_ids: dict[str, int] = {}
+
+    def define(self, new: Define) -> None:
+        for thing, name in new.things:
+            self._reach(thing)
+            self.thing_names[thing] = name
+            self.thing_ids[name] = thing
+        if new.series:
+            self._add_series(new.series)
+        for layout, thing, series, kinds in new.layouts:
+            first, self._slot_count = self._slot_count, self._slot_count + len(series)
+            self.layout_count = max(self.layout_count, layout + 1)
+            self.layouts = layouts = self.layouts.grown(self.layout_count, _blank_layouts)
+            layouts.thing[layout], layouts.width[layout], layouts.offset[layout] = thing, len(series), first
+            self.slots = self.slots.grown(self._slot_count, _blank_slots)
+            self.slots.series[first : self._slot_count] = series
+            self.slots.kind[first : self._slot_count] = kinds
+
+    def _reach(self, thing: int) -> None:
+        while len(self.thing_names) <= thing:
+            self.thing_names.append("")
+            self.properties.append({})
+
+    def _add_series(self, new: list[tuple[int, int, str]]) -> None:
+        self.series_count = max(self.series_count, new[-1][0] + 1)
+        self.live_count += len(new)
+        self.series = table = self.series.grown(self.series_count, _blank_series)
+        for series, thing, name in new:
+            if name not in self._name_ids:
+                self._name_ids[name] = len(self.property_names)
+                self.property_names.append(name)
+            self._reach(thing)
+            name_id = self._name_ids[name]
+            self.properties[thing][self.property_names[name_id]] = series
+            table.thing[series], table.name[series], table.live[series] = thing, name_id, True
+
+    def delete(self, thing: int) -> None:
+        self.series.live[self.series_of([thing])] = False
+        self.live_count -= len(self.properties[thing])
+        self.properties[thing] = {}
+        if self.thing_ids.get(self.thing_names[thing]) == thing:
+            del self.thing_ids[self.thing_names[thing]]
+
+    def series_of(self, things: Iterable[int]) -> Array:
+        return np.sort(np.array([s for thing in things for s in self.properties[thing].values()], np.int64))
+
+    def layouts_of(self, name: str) -> dict[tuple[tuple[str, ...], tuple[int, ...]], int]:
+        """A thing's layouts, by their names and kinds."""
+        found = {}
+        if (thing := self.thing_ids.get(name)) is not None:
+            for layout in np.flatnonzero((self.layouts.thing == thing) & (self.layouts.width > 0)).tolist():
+                slots = self.slots[self.layouts.offset[layout] :][: self.layouts.width[layout]]
+                names = tuple(self.property_names[each] for each in self.series.name[slots.series])
+                found[names, tuple(slots.kind.tolist())] = layout
+        return found
+
+    def matching(self, patterns: Iterable[str]) -> list[int]:
+        found = set()
+        for pattern in patterns:
+            prefix = literal_prefix(pattern)
+            names = self.thing_ids.irange(prefix, prefix if prefix == pattern else None)
+            for name in takewhile(lambda name: name.startswith(prefix), names):  # noqa: B023
+                if matches(pattern, name):
+                    found.add(self.thing_ids[name])
+        return sorted(found)
+
+    def dump(self) -> "SavedCatalog":
+        return SavedCatalog(
+            list(self.thing_names),
+            np.array(self.thing_ids.values(), np.int64),
+            list(self.property_names),
+            self.series[: self.series_count].copy(),
+            self.layouts[: self.layout_count],
+            self.slots[: self._slot_count],
+        )
+
+    @classmethod
+    def load(cls, saved: "SavedCatalog") -> "Catalog":
+        self = cls()
+        self.thing_names, self.property_names = saved.thing_names, saved.property_names
+        self.thing_ids.update((self.thing_names[thing], thing) for thing in saved.live_things.tolist())
+        self._name_ids = {name: index for index, name in enumerate(self.property_names)}
+        self.series, self.layouts, self.slots = saved.series, saved.layouts, saved.slots
+        self.series_count, self.layout_count, self._slot_count = map(
+            len, (self.series, self.layouts, self.slots)
+        )
+        self.properties = [{} for _ in self.thing_names]
+        ids = np.flatnonzero(self.series.live)
+        self.live_count, live = len(ids), self.series[ids]
+        for series, thing, name in zip(ids.tolist(), live.thing.tolist(), live.name.tolist(), strict=True):
+            self.properties[thing][self.property_names[name]] = series
+        return self
+
+    def columns_of(self, layouts: Array, width: int) -> tuple[Array, Array]:
+        """The series and the kinds of layouts of one width, each as [column, layout]."""
+        slots = self.slots[spread(self.layouts.offset[layouts], np.full(len(layouts), width))]
+        return slots.series.reshape(-1, width).T, slots.kind.reshape(-1, width).T
+
+
+@attrs.frozen(eq=False)
+class SavedCatalog:
+    thing_names: list[str]
+    live_things: Array
+    property_names: list[str]
+    series: Table
+    layouts: Table
+    slots: Table
+
+
+class Draft:
+    """Looks ids up, and gathers those that are missing in `new`. The catalog changes only when that is
+    applied, so a call that fails leaves nothing behind."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.new = Define()
+        self._catalog = catalog
+        self._things: dict[str, int] = {}
+        self._series: dict[tuple[int, str], int] = {}
+
+    def thing(self, name: str) -> int:
+        thing = self._catalog.thing_ids.get(name, self._things.get(name))
+        if thing is None:
+            thing = self._things[name] = len(self._catalog.thing_names) + len(self._things)
+            self.new.things.append((thing, name))
+        return thing
+
+    def series(self, thing: int, name: str) -> int:
+        known = self._catalog.properties[thing] if thing < len(self._catalog.properties) else {}
+        series = known.get(name, self._series.get((thing, name)))
+        if series is None:
+            if self._catalog.live_count + len(self._series) >= MAX_PROPERTIES:
+                raise InvalidValueError(
+                    f"a recorder holds {MAX_PROPERTIES:,} properties at most, and {name!r} would be one more"
+                )
+            series = self._series[thing, name] = self._catalog.series_count + len(self._series)
+            self.new.series.append((series, thing, name))
+        return series
+
+    def layout(self, thing: int, names: Sequence[str], kinds: Sequence[int]) -> int:
+        layout = self._catalog.layout_count + len(self.new.layouts)
+        if layout >= MAX_LAYOUTS:
+            raise InvalidValueError(f"a recorder tells {MAX_LAYOUTS:,} shapes of update apart at most")
+        self.new.layouts.append((layout, thing, [self.series(thing, name) for name in names], kinds))
+        return layout

@@ -1,0 +1,176 @@
+"""Checks the tables given to `extend`, and copies them into blocks."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from thinghistory.core import values
+from thinghistory.core.block import Block, sort_rows
+from thinghistory.core.catalog import Draft
+from thinghistory.core.errors import InvalidTypeError, InvalidValueError
+from thinghistory.core.names import checked_name
+from thinghistory.core.rows import Rows
+from thinghistory.core.table import Array, is_sorted
+from thinghistory.core.times import instants_ns
+from thinghistory.core.values import ABSENT, BOOL, FLOAT, INT, PACKED, UINT
+
+_DTYPE_KINDS = {float: "f", int: "i", bool: "b"}
+
+
+@attrs.frozen(eq=False)
+class _Column:
+    name: str
+    kind: int | Array  # of every cell, or of each
+    bits: Array
+    packed: Array | None = None
+
+
+@attrs.frozen(eq=False)
+class Sheet:
+    """A block that has names where it will have ids, and row numbers for orders."""
+
+    things: list[str]  # [run]
+    names: list[str]  # [column]
+    kinds: list[int]  # [column]
+    rows: tuple[Array, Array, Array, Array, Array | None]
+
+    def block(self, draft: Draft, first_order: int) -> Block:
+        """Uses the sheet up."""
+        things = [draft.thing(name) for name in self.things]
+        series = np.array([[draft.series(thing, name) for thing in things] for name in self.names], np.int64)
+        kinds = np.repeat(np.array(self.kinds, np.uint8)[:, None], len(things), axis=1)
+        edges, time, order, bits, packed = self.rows
+        order += first_order
+        return Block(np.array(things, np.int64), series, kinds, edges, time, order, bits, packed)
+
+
+def sheets_of(tables: tuple[Rows, ...]) -> list[Sheet]:
+    sheets: list[Sheet] = []
+    count = 0
+    for table in tables:
+        if not isinstance(table, Rows):
+            raise InvalidTypeError(f"extend takes Rows, not {type(table).__name__}")
+        time = instants_ns(table.times)
+        things, index = _things(table, len(time))
+        columns = [_column(name, cells, len(time)) for name, cells in _named(table.columns)]
+        for rows, group in _groups(columns) if len(time) else ():
+            order = np.arange(count, count + len(time))[rows]
+            sheets.append(_sheet(things, None if index is None else index[rows], time[rows], order, group))
+        count += len(time)
+    return sheets
+
+
+def _things(table: Rows, count: int) -> tuple[list[str], Array | None]:
+    if isinstance(table.things, str):
+        return [checked_name(table.things, "a thing's name")], None
+    names = [checked_name(name, "a thing's name") for name in table.things]
+    index = np.arange(len(names)) if table.thing_index is None else np.asarray(table.thing_index)
+    if index.shape != (count,):
+        raise InvalidValueError(f"there are {count} times, but things for {index.size} rows")
+    if count and (index.dtype.kind not in "iu" or index.min() < 0 or index.max() >= len(names)):
+        raise InvalidValueError(f"thing_index must hold positions in the list of {len(names)} things")
+    return names, index.astype(np.int64)
+
+
+def _named(columns: Any) -> list[tuple[str, Any]]:
+    if isinstance(columns, Mapping):
+        names = list(columns)
+    elif hasattr(columns, "columns"):
+        names = list(getattr(columns, "column_names", columns.columns))
+    else:
+        raise InvalidTypeError(
+            f"columns must be a mapping of arrays or a data frame, not {type(columns).__name__}"
+        )
+    if len(set(names)) < len(names):
+        raise InvalidValueError(f"columns has two named {max(names, key=names.count)!r}")
+    return [(checked_name(name, "a property's name"), columns[name]) for name in names]
+
+
+def _array(cells: Any) -> Array:
+    """A list keeps each value's type, and a frame's null is `None`, where numpy would make floats of all."""
+    nulls = getattr(cells, "null_count", 0)
+    if nulls() if callable(nulls) else nulls:
+        cells = cells.to_pylist() if hasattr(cells, "to_pylist") else cells.to_list()
+    elif hasattr(getattr(cells, "dtype", None), "na_value"):
+        cells = cells.to_numpy(object, na_value=None).tolist()
+    if not isinstance(cells, list | tuple | range):
+        given: Array = np.asanyarray(cells)
+        return given
+    if len(types := set(map(type, cells))) == 1 and (kind := _DTYPE_KINDS.get(types.pop())):
+        array = np.array(cells)
+        if array.dtype.kind == kind:
+            return array
+    return np.fromiter(cells, object, len(cells))
+
+
+def _column(name: str, cells: Any, count: int) -> _Column:
+    array = _array(cells)
+    if array.shape != (count,):
+        raise InvalidValueError(
+            f"there are {count} times, but the column {name!r} has the shape {array.shape}"
+        )
+    if hasattr(array, "mask") and (absent := np.ma.getmaskarray(array)).any():
+        part = _column(name, np.asarray(array)[~absent], count - int(absent.sum()))
+        kinds, bits = np.full(count, ABSENT, np.uint8), np.zeros(count, np.int64)
+        kinds[~absent], bits[~absent], packed = part.kind, part.bits, None
+        if part.packed is not None:
+            (packed := np.empty(count, object))[~absent] = part.packed
+        return _Column(name, kinds, bits, packed)
+    array = np.asarray(array)
+    if array.dtype.kind == "f":
+        return _Column(name, FLOAT, array.astype(np.float64, copy=False).view(np.int64))
+    if array.dtype.kind in "biu":
+        bits = array.astype(np.int64, copy=False)
+        if array.dtype.kind == "u" and (bits < 0).any():
+            return _Column(name, np.where(bits < 0, UINT, INT), bits)
+        return _Column(name, BOOL if array.dtype.kind == "b" else INT, bits)
+    if array.dtype.kind not in "OUST":
+        raise InvalidTypeError(
+            f"the column {name!r} must hold numbers, bools, text or objects, not {array.dtype}"
+        )
+    return _objects(name, array.tolist())
+
+
+def _objects(name: str, cells: list[Any]) -> _Column:
+    texts = {text: values.encode(text, name) for text in {cell for cell in cells if type(cell) is str}}
+    encoded = [texts[cell] if type(cell) is str else values.encode(cell, name) for cell in cells]
+    table = np.array(encoded, [("kind", np.uint8), ("bits", np.int64), ("packed", object)])
+    kinds = np.unique(table["kind"])
+    packed = table["packed"] if PACKED in kinds else None
+    return _Column(name, int(kinds[0]) if len(kinds) == 1 else table["kind"], table["bits"], packed)
+
+
+def _groups(columns: list[_Column]) -> Iterator[tuple[Array | slice, list[_Column]]]:
+    """Sets of rows, each with the columns that have one kind throughout them. The order of the columns is
+    that of the series' ids, and so of an entry's keys."""
+    full: list[_Column] = []
+    for column in columns:
+        if isinstance(column.kind, int):
+            full.append(column)
+            continue
+        if full:
+            yield slice(None), full
+            full = []
+        for kind in np.unique(column.kind[column.kind != ABSENT]).tolist():
+            rows = np.flatnonzero(column.kind == kind)
+            packed = column.packed[rows] if kind == PACKED and column.packed is not None else None
+            yield rows, [_Column(column.name, kind, column.bits[rows], packed)]
+    if full:
+        yield slice(None), full
+
+
+def _sheet(
+    things: list[str], index: Array | None, time: Array, order: Array, columns: list[_Column]
+) -> Sheet:
+    bits, packed = np.stack([column.bits for column in columns]), None
+    if any(column.packed is not None for column in columns):
+        packed = np.stack([np.empty(len(time), object) if c.packed is None else c.packed for c in columns])
+    names, kinds = [column.name for column in columns], [int(column.kind) for column in columns]
+    if index is None and is_sorted(time):
+        return Sheet(things, names, kinds, (np.array([0, len(time)]), time, order, bits, packed))
+    runs, rows = sort_rows(
+        np.zeros(len(time), np.int8) if index is None else index, time, order, bits, packed
+    )
+    return Sheet([things[run] for run in runs.tolist()], names, kinds, rows)

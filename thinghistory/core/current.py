@@ -1,0 +1,75 @@
+"""Each property's current value."""
+
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from thinghistory.core.block import Block, samples_of
+from thinghistory.core.table import Array, Table, changes, edges_of
+from thinghistory.core.values import ABSENT, no_samples
+
+
+def _blank(count: int) -> Table:
+    blank = no_samples(count)
+    return blank.plus(top=blank.time.copy())
+
+
+def latest(samples: Table) -> Table:
+    """Each series' sample with the latest time; on a tie, the later arrival."""
+    samples = samples.sorted("series", "time", "order")
+    return samples[np.roll(changes(samples.series), -1)]
+
+
+def _contenders(block: Block) -> list[Block]:
+    """A run's latest row and those that arrived after it. No other can end up current."""
+    lasts = block.edges[1:] - 1
+    if (np.maximum.reduceat(block.order, block.edges[:-1]) == block.order[lasts]).all():
+        return [block.rows(lasts)]
+    return block.where(block.order >= block.per_row(block.order[lasts]))
+
+
+@attrs.define(eq=False)
+class Current:
+    """A sample for each series, and `top`, the latest time that the series has ever had."""
+
+    samples: Table = attrs.Factory(lambda: _blank(0))
+
+    def of(self, series: Array) -> Table:
+        samples = self.samples[series[series < len(self.samples)]]
+        return samples[samples.kind != ABSENT]
+
+    def covering(self, count: int) -> Table:
+        self.samples = self.samples.grown(count, _blank)
+        return self.samples
+
+    def put(self, samples: Table) -> None:
+        self.covering(int(samples.series.max(initial=-1)) + 1).put(samples.series, samples)
+
+    def forget(self, series: Array) -> None:
+        series = series[series < len(self.samples)]
+        self.samples.put(series, _blank(len(series)))
+
+    def absorb(self, blocks: Sequence[Block], wall: int) -> None:
+        """An arrival replaces the current value, unless it is stamped earlier and that is not in the future."""
+        arrivals = samples_of(each for block in blocks for each in _contenders(block))
+        held = self.covering(int(arrivals.series.max()) + 1)
+        np.maximum.at(held.top, arrivals.series, arrivals.time)
+        if arrivals.time.max() > wall:
+            arrivals = self._since_last_future(arrivals, wall)
+        winners = latest(arrivals)
+        before = held.time[winners.series]
+        winners = winners[(winners.time >= before) | (before > wall)]
+        held.only(*vars(winners)).put(winners.series, winners)
+
+    def _since_last_future(self, arrivals: Table, wall: int) -> Table:
+        """A stamp in the future replaces anything, and anything replaces it: what came before is void."""
+        arrivals = arrivals.sorted("series", "order")
+        edges, rows, future = (
+            edges_of(changes(arrivals.series)),
+            np.arange(len(arrivals)),
+            arrivals.time > wall,
+        )
+        void = np.minimum(np.maximum.reduceat(np.where(future, rows, -1), edges[:-1]), edges[1:] - 2)
+        self.samples.time[arrivals.series[future]] = np.iinfo(np.int64).min
+        return arrivals[rows > np.repeat(void, np.diff(edges))]

@@ -1,0 +1,201 @@
+"""The available history: the raw samples, in parts that follow one another by arrival.
+
+A `History` is a value. A reader keeps the one it was given and needs no lock, whatever is added or evicted.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import attrs
+import numpy as np
+
+from thinghistory.core.block import Block, join, samples_of
+from thinghistory.core.current import latest
+from thinghistory.core.spans import Spans
+from thinghistory.core.table import Array, Table, find, integers
+from thinghistory.core.times import EARLIEST, LATEST
+from thinghistory.core.values import no_samples
+
+SLICE_SAMPLES = 500_000
+_FAN_IN = 16
+
+
+def no_index() -> Table:
+    return integers("thing", "low", "high", "start", "end", "samples", "page")
+
+
+def index_of(pages: Sequence[Block]) -> Table:
+    extents = [page.extents() for page in pages]
+    return Table.concat(
+        [no_index(), *(e.plus(page=np.full(len(e), number)) for number, e in enumerate(extents))]
+    )
+
+
+class Part(ABC):
+    """Pages of samples whose times lie in `[start, end)`, with an index of their extents."""
+
+    start: int
+    end: int
+    samples: int
+    nbytes: int
+    holes: Sequence[Table] = ()  # the extents of pages that were found damaged
+    unreadable = False  # whether its index was
+
+    @property
+    @abstractmethod
+    def index(self) -> Table: ...
+
+    @abstractmethod
+    def pages(self, numbers: Sequence[int], series: Array | None) -> Iterator[Block]:
+        """Those pages, with only those series."""
+
+    def extents(self, series: Array, start: int, end: int) -> Table:
+        if self.end <= start or end <= self.start:
+            return no_index()
+        index = self.index
+        index = index[(index.start < end) & (index.end > start)]
+        return index[np.searchsorted(series, index.high, "right") > np.searchsorted(series, index.low)]
+
+    def read(self, series: Array, start: int = EARLIEST, end: int = LATEST) -> list[Block]:
+        numbers = np.unique(self.extents(series, start, end).page).tolist()
+        return (
+            [block for page in self.pages(numbers, series) for block in page.between(start, end)]
+            if numbers
+            else []
+        )
+
+    def everything(self) -> list[Block]:
+        return list(self.pages(np.unique(self.index.page).tolist(), None))
+
+
+class MemoryPart(Part):
+    def __init__(self, blocks: Sequence[Block], nbytes: int | None = None) -> None:
+        self.blocks = list(blocks)
+        self.start = min(int(block.time[block.edges[:-1]].min()) for block in blocks)
+        self.end = max(int(block.time[block.edges[1:] - 1].max()) for block in blocks) + 1
+        self.samples = sum(block.bits.size for block in blocks)
+        self.nbytes = sum(block.nbytes for block in blocks) if nbytes is None else nbytes
+
+    @cached_property
+    def _pages(self) -> list[Block]:
+        return [page for block in self.blocks for page in block.pages()]
+
+    @cached_property
+    def index(self) -> Table:
+        return index_of(self._pages)
+
+    def pages(self, numbers: Sequence[int], series: Array | None) -> Iterator[Block]:
+        for number in numbers:
+            yield from [self._pages[number]] if series is None else self._pages[number].of_series(series)
+
+    def everything(self) -> list[Block]:
+        return self.blocks
+
+
+def split_by_arrival(blocks: Sequence[Block], shares: Sequence[float]) -> Iterator[list[Block]]:
+    """Cuts samples where those shares of them had arrived. An update stays whole."""
+    if not shares:
+        yield list(blocks)
+        return
+    orders = np.concatenate([block.order for block in blocks])
+    by_arrival = np.argsort(orders, kind="stable")
+    arrived = np.cumsum(np.concatenate([np.full(len(b.order), len(b.bits)) for b in blocks])[by_arrival])
+    cuts = np.append(orders[by_arrival], LATEST)[
+        np.searchsorted(arrived, np.multiply(shares, arrived[-1]), "right")
+    ]
+    for low, high in zip([-1, *cuts], [*cuts, LATEST], strict=True):
+        yield [part for block in blocks for part in block.where((block.order >= low) & (block.order < high))]
+
+
+def mergeable(parts: Sequence[Part], largest: int, fan_in: int) -> int:
+    """How many of the last parts to merge: a row of small ones, none of which outweighs the rest. So a sample
+    is copied a few times at most, and the parts stay few."""
+    count = total = biggest = samples = 0
+    for size, part in enumerate(reversed(parts), 1):
+        total, biggest, samples = total + part.nbytes, max(biggest, part.nbytes), samples + part.samples
+        if total > largest or samples > 2 * SLICE_SAMPLES:
+            break
+        if size >= fan_in and biggest * 2 <= total:
+            count = size
+    return count
+
+
+@attrs.frozen(eq=False)
+class History:
+    stored: tuple[Part, ...] = ()  # on disk, or on their way there
+    recent: tuple[Part, ...] = ()
+    lost: Spans = attrs.Factory(Spans)  # covers every sample that was evicted
+    relics: Table = attrs.Factory(no_samples)  # the latest evicted sample of each series, sorted by series
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.stored + self.recent
+
+    def plus(self, blocks: Sequence[Block], largest: int) -> "History":
+        recent = (*self.recent, MemoryPart(blocks))
+        if count := mergeable(recent, largest, _FAN_IN):
+            merged = MemoryPart(join(block for part in recent[-count:] for block in part.everything()))
+            recent = (*recent[:-count], merged)
+        return attrs.evolve(self, recent=recent)
+
+    def losing(self, blocks: Sequence[Block], holes: Sequence[Table] = ()) -> "History":
+        """Notes that these samples are gone."""
+        lost = self.lost.copy()
+        lost.add(
+            Table.concat(
+                [e.only("thing", "start", "end") for e in (no_index(), *holes, *map(Block.extents, blocks))]
+            )
+        )
+        lasts = samples_of(block.rows(block.edges[1:] - 1) for block in blocks)
+        return attrs.evolve(self, lost=lost, relics=latest(Table.concat([self.relics, lasts])))
+
+    def within(self, limit: int) -> "History":
+        """Evicts what arrived first from a history in memory. It makes room for a while, not for one more."""
+        history, excess = self, sum(part.nbytes for part in self.recent) - limit
+        while excess > 0:
+            oldest, *rest = history.recent
+            gone, kept = split_by_arrival(
+                oldest.everything(), [min(1.0, (excess + limit / 16) / oldest.nbytes)]
+            )
+            gone, kept = (gone, kept) if gone else (kept, [])
+            left = [MemoryPart(kept)] if kept else []
+            history = attrs.evolve(history.losing(gone), recent=(*left, *rest))
+            excess -= oldest.nbytes - sum(part.nbytes for part in left)
+        return history
+
+    def without(self, live: Array) -> "History":
+        """Frees the samples in memory of the series that are not marked `live`."""
+        kept = (
+            [b for block in part.everything() for b in block.pick(live[block.series])] for part in self.recent
+        )
+        recent = tuple(MemoryPart(blocks) for blocks in kept if blocks)
+        return attrs.evolve(self, recent=recent, relics=self.relics[live[self.relics.series]])
+
+    def may_lack(self, thing: Array, start: Array, end: Array, series: Array | None = None) -> Array:
+        """Marks the spans that may have lost samples; or, with `series`, samples of that series after the
+        span's first instant. Damage is known once the span has been read."""
+        lacking = self.lost.overlap(thing, start, end)
+        if series is not None:
+            lacking &= np.append(self.relics.time, EARLIEST)[find(self.relics.series, series)] > start
+        for hole in (hole for part in self.stored for hole in part.holes):
+            (damaged := Spans()).add(hole)
+            lacking |= damaged.overlap(thing, start, end)
+        for part in (part for part in self.stored if part.unreadable):
+            lacking |= (start < part.end) & (end > part.start)
+        return lacking
+
+    def extents(self, series: Array, start: int, end: int) -> Table:
+        return Table.concat([no_index(), *(part.extents(series, start, end) for part in self.parts)])
+
+    def slices(self, series: Array, start: int, end: int) -> list[tuple[int, int]]:
+        """Cuts `[start, end)` into stretches that each hold a bounded number of samples of those series."""
+        extents = self.extents(series, start, end).sorted("start")
+        if not len(extents):
+            return []
+        crossings = np.flatnonzero(np.diff(np.cumsum(extents.samples) // SLICE_SAMPLES)) + 1
+        cuts = [start, *np.unique(extents.start[crossings][extents.start[crossings] > start]).tolist(), end]
+        return list(zip(cuts, cuts[1:], strict=False))  # noqa: RUF007
+
+    def read(self, series: Array, start: int, end: int) -> list[Block]:
+        return [block for part in self.parts for block in part.read(series, start, end)]

@@ -1,0 +1,98 @@
+"""Every change of a recorder's state, as a value. The log holds these, and recovery applies them again.
+
+`now` is the recorder's monotonic time, which goes on across restarts; `wall` is the time of day.
+"""
+
+from typing import Any
+
+import attrs
+
+from thinghistory.core.block import Block
+from thinghistory.core.catalog import Define
+from thinghistory.core.entries import Entries
+from thinghistory.core.ring import Parcel
+from thinghistory.core.table import Table
+
+
+@attrs.frozen(eq=False)
+class Records:
+    """Raw records from the journal, which has been taken up to `position`: a file's number and an offset."""
+
+    data: bytes
+    first_order: int
+    position: tuple[int, int] | None
+    now: int
+    wall: int
+
+
+@attrs.frozen(eq=False)
+class Extend:
+    blocks: list[Block]
+    now: int
+    wall: int
+
+
+@attrs.frozen
+class Remember:
+    """An idempotency key, and when it was used."""
+
+    key: str
+    now: int
+
+
+@attrs.frozen(eq=False)
+class Close:
+    """A feed's closed windows, and who gets which entries: (token, first sequence, first row, count)."""
+
+    feed: int
+    keys: Table
+    entries: Entries
+    deliveries: list[tuple[str, int, int, int]]
+
+
+@attrs.frozen(eq=False)
+class Register:
+    """A new or replaced registration, the state that its feed starts from, and its first entries."""
+
+    token: str
+    id: str
+    things: tuple[str, ...]
+    parameters: dict[str, Any]
+    feed: int
+    seed: dict[str, Any] | None
+    first_sequence: int
+    entries: list[Any]  # each an `Entries`, or a parcel that is on disk
+    now: int
+    backlog: tuple[int, int, list[Parcel]] | None = (
+        None  # handed, cleared and entries, as it becomes persistent
+    )
+
+
+@attrs.frozen
+class Unregister:
+    token: str
+
+
+@attrs.frozen
+class Positions:
+    token: str
+    handed: int
+    cleared: int
+    now: int
+
+
+@attrs.frozen
+class DeleteThing:
+    thing: int
+
+
+@attrs.frozen
+class Reopen:
+    """The recorder was opened again, `away` nanoseconds after it was last known to run."""
+
+    away: int
+    now: int
+    wall: int
+
+
+Op = Define | Records | Extend | Remember | Close | Register | Unregister | Positions | DeleteThing | Reopen

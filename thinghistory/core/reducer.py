@@ -1,0 +1,176 @@
+"""The one reducer. It turns blocks into *cells*, the running totals of one series in one window, and cells
+into aggregates. Cells merge in any order and grouping, so batching never changes a result."""
+
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from thinghistory.core import values
+from thinghistory.core.block import Block
+from thinghistory.core.recipe import Recipe
+from thinghistory.core.table import Array, Table, arrange, changes, edges_of
+from thinghistory.core.times import LATEST, span_ns
+from thinghistory.core.windows import Windows
+
+# Numbers past _HUGE, such as a device's DBL_MAX for "no reading", are summed apart and scaled down, so that
+# their mean does not overflow.
+_HUGE, _SCALE = 1e280, 2.0**128
+AREA_UNIT = 2.0**63  # nanoseconds; no window is longer, so an area is never larger than its numbers
+
+_TOTALS: dict[str, np.ufunc] = dict.fromkeys(
+    ("count", "n", "others", "sum", "huge", "area", "held", "rise"), np.add
+)
+_TOTALS |= {"min": np.fmin, "max": np.fmax, "hold_basis": np.minimum, "meter_basis": np.minimum}
+_FIRST = ("first", "first_time", "first_order")
+
+
+@attrs.frozen(eq=False)
+class Groups:
+    """A block's rows, grouped by run and window."""
+
+    block: Block
+    edges: Array
+    run: Array
+    start: Array
+
+    @classmethod
+    def of(cls, block: Block, windows: Windows) -> "Groups":
+        starts = windows.start_of(block.time)
+        marks = changes(starts)
+        marks[block.edges[:-1]] = True
+        edges = edges_of(marks)
+        return cls(block, edges, np.searchsorted(block.edges, edges[:-1], "right") - 1, starts[edges[:-1]])
+
+    def total(self, how: np.ufunc, cells: Array) -> Array:
+        return np.asarray(how.reduceat(cells, self.edges[:-1], axis=-1))
+
+
+def reduce(groups: Groups, recipe: Recipe, flows: Table | None = None) -> Table:
+    """The cells of a block, each with its last sample. `flows` has further columns to total, row for row."""
+    block, last = groups.block, groups.edges[1:] - 1
+    columns = {
+        "series": block.series[:, groups.run],
+        "kind": block.kinds[:, groups.run],
+        "start": groups.start,
+        "time": block.time[last],
+        "order": block.order[last],
+        "bits": block.bits[:, last],
+        "packed": np.empty(1, object) if block.packed is None else block.packed[:, last],
+        "count": np.diff(groups.edges),
+    }
+    if recipe.aggregates:
+        columns["others"] = columns["count"] * (columns["kind"] == values.PACKED)
+        columns |= _statistics(groups, columns["count"], recipe.aggregates)
+    if flows is not None:
+        columns |= {name: groups.total(_TOTALS[name], column) for name, column in vars(flows).items()}
+    shape = columns["series"].shape
+    cells = Table(**{name: np.broadcast_to(column, shape).T.ravel() for name, column in columns.items()})
+    return cells[cells.kind != values.ABSENT]
+
+
+def no_cells() -> Table:
+    return values.no_samples().plus(start=np.empty(0, np.int64), count=np.empty(0, np.int64))
+
+
+@np.errstate(all="ignore")
+def _statistics(groups: Groups, count: Array, aggregates: Sequence[str]) -> dict[str, Array]:
+    block, first = groups.block, groups.edges[:-1]
+    numbers = block.numbers()
+    low, high = groups.total(np.minimum, numbers), groups.total(np.maximum, numbers)
+    if low.min() > -_HUGE and high.max() < _HUGE:
+        totals = {
+            "n": count,
+            "min": low,
+            "max": high,
+            "sum": groups.total(np.add, numbers),
+            "huge": np.zeros(1),
+        }
+        finite = None
+    else:
+        finite = np.isfinite(numbers)
+        numbers = np.where(finite, numbers, np.nan)
+        totals = {
+            "n": groups.total(np.add, finite.astype(np.int64)),
+            "min": groups.total(np.fmin, numbers),
+            "max": groups.total(np.fmax, numbers),
+            "sum": groups.total(np.add, np.where(abs(numbers) < _HUGE, numbers, 0)),
+            "huge": groups.total(np.add, np.where(abs(numbers) >= _HUGE, numbers / _SCALE, 0)),
+        }
+    if "std" in aggregates:
+        deviations = numbers - np.repeat(_mean(totals), count, axis=1)
+        totals["squares"] = groups.total(
+            np.add, np.square(deviations if finite is None else np.where(finite, deviations, 0))
+        )
+    if "first" in aggregates:
+        rows = np.broadcast_to(first, low.shape)
+        if finite is not None:
+            rows = groups.total(np.minimum, np.where(finite, np.arange(len(block.time)), len(block.time) - 1))
+        totals["first"] = np.take_along_axis(numbers, rows, axis=1)
+        totals["first_time"] = np.where(totals["n"] > 0, block.time[rows], LATEST)
+        totals["first_order"] = block.order[rows]
+    return totals
+
+
+def _mean(totals: dict[str, Array]) -> Array:
+    """Held within the extremes, so that rounding cannot move the mean of equal numbers off them."""
+    mean = totals["sum"] / totals["n"]
+    if totals["huge"].any():
+        mean = mean + totals["huge"] / totals["n"] * _SCALE
+    return np.asarray(np.minimum(np.maximum(mean, totals["min"]), totals["max"]))
+
+
+@np.errstate(all="ignore")
+def merge(tables: Sequence[Table]) -> Table:
+    """One cell for each series and window, sorted by the window's start and then by series."""
+    cells = Table.concat(tables)
+    if not len(cells):
+        return cells
+    cells = cells.sorted("start", "series", "time", "order")
+    edges = edges_of(changes(cells.start, cells.series))
+    if len(edges) > len(cells):
+        return cells
+    starts, sizes, columns = edges[:-1], np.diff(edges), vars(cells)
+    merged = {
+        name: _TOTALS[name].reduceat(column, starts) if name in _TOTALS else column[edges[1:] - 1]
+        for name, column in columns.items()
+    }
+    if "squares" in columns:
+        between = cells.n * np.square(_mean(columns) - np.repeat(_mean(merged), sizes))
+        merged["squares"] = np.add.reduceat(cells.squares + np.where(cells.n > 0, between, 0), starts)
+    if "first" in columns:
+        index = arrange(np.repeat(starts, sizes), cells.first_time, cells.first_order)
+        merged |= {name: columns[name][index][starts] for name in _FIRST}
+    return Table(**merged)
+
+
+@np.errstate(all="ignore")
+def aggregates_of(cells: Table, recipe: Recipe) -> dict[str, Array]:
+    """Each aggregate of whole cells: NaN where it is absent."""
+    formulas = {
+        "avg": lambda: _mean(vars(cells)),
+        "min": lambda: cells.min,
+        "max": lambda: cells.max,
+        "sum": lambda: cells.sum + cells.huge * _SCALE,
+        "std": lambda: np.where(cells.n > 1, np.sqrt(cells.squares / (cells.n - 1)), np.nan),
+        "first": lambda: cells.first,
+        "time_avg": lambda: _time_avg(cells, recipe),
+        "increase": lambda: cells.rise,
+    }
+    return {
+        name: np.where(cells.n > 0, cells.n, cells.others)
+        if name == "n"
+        else np.where(cells.n > 0, formulas[name](), np.nan)  # type: ignore[no-untyped-call]
+        for name in recipe.aggregates
+    }
+
+
+def _time_avg(cells: Table, recipe: Recipe) -> Array:
+    """The cells hold the time up to their last samples; the rest of each window is added here."""
+    last = values.numbers(cells.kind, cells.bits)
+    rest = np.minimum(
+        recipe.windows.end_of(cells.start) - cells.time, span_ns(recipe.parameters.max_hold) or LATEST
+    )
+    rest = np.where(np.isnan(last), 0, rest)
+    share = rest / (cells.held + rest)
+    return np.asarray(cells.area / (cells.held + rest) * AREA_UNIT + np.nan_to_num(last) * share)

@@ -1,0 +1,198 @@
+"""The registrations, the feeds that serve them, and who gets which thing's entries."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from thinghistory.core import ops
+from thinghistory.core.catalog import Catalog, Define
+from thinghistory.core.entries import Entries
+from thinghistory.core.feed import Feed, UpdateFeed
+from thinghistory.core.names import PatternIndex
+from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.recipe import Recipe, computing_part
+from thinghistory.core.ring import Parcel, Ring
+from thinghistory.core.table import Array, Table, changes, edges_of, stable_order
+from thinghistory.core.times import span_ns
+from thinghistory.core.window_feed import WindowFeed
+
+
+@attrs.define(eq=False)
+class Registration:
+    token: str
+    id: str
+    things: tuple[str, ...]
+    parameters: HistoryParameters
+    feed: Feed
+    used: int  # when the token was last used
+    noted: int = 0  # when the log was last told so
+    ring: Ring = attrs.Factory(Ring)
+
+    def limit(self, wall: int | None = None) -> None:
+        """A mirror's limits apply in its store, not here."""
+        if not (given := self.parameters).maintain_history_store:
+            if given.max_age and wall is not None:
+                self.ring.expire(wall - span_ns(given.max_age))
+            self.ring.limit(given.max_count, given.max_bytes)
+
+
+class Registry:
+    def __init__(self, catalog: Catalog) -> None:
+        self.registrations: dict[str, Registration] = {}
+        self.feeds: dict[int, Feed] = {}
+        self.next_feed = 0
+        self.late = 0  # windows that closed again after a late value
+        self._catalog = catalog
+        self._patterns = PatternIndex()
+
+    def admit(self, new: Define) -> None:
+        """Brings things and properties that have just appeared to those who asked for them."""
+        for thing, name in new.things:
+            for token in sorted(self._patterns.owners(name)):
+                self.registrations[token].feed.audience.setdefault(thing, []).append(token)
+        for feed in self.feeds.values():
+            if series := [series for series, thing, _ in new.series if thing in feed.audience]:
+                feed.select(np.array(series))
+
+    def feed_for(self, parameters: HistoryParameters, existing: Iterable[int]) -> int:
+        """A feed to share. One that already has values of these things has a past that is not a newcomer's."""
+        wanted = computing_part(parameters), parameters.persistent
+        alike = (feed for feed in self.feeds.values() if (feed.recipe.parameters, feed.persistent) == wanted)
+        return next((feed.id for feed in alike if feed.audience.keys().isdisjoint(existing)), self.next_feed)
+
+    def register(self, op: ops.Register) -> Registration:
+        parameters = HistoryParameters.from_dict(op.parameters)
+        if op.token in self.registrations and self.registrations[op.token].id != op.id:
+            self.unregister(op.token)  # it ended when it was no longer persistent, so the log does not say
+        if known := self.registrations.get(op.token):
+            self._patterns.remove(op.token, known.things)
+            if op.seed is not None:
+                self._leave(known)
+        if op.feed not in self.feeds:
+            kind = WindowFeed if parameters.sampling_window else UpdateFeed
+            recipe = Recipe.of(computing_part(parameters))
+            self.feeds[op.feed] = kind(op.feed, recipe, bool(parameters.persistent), self._catalog)
+            self.next_feed = max(self.next_feed, op.feed + 1)
+        feed = self.feeds[op.feed]
+        registration = known or Registration(op.token, op.id, (), parameters, feed, op.now)
+        registration.things, registration.parameters, registration.feed = tuple(op.things), parameters, feed
+        self.registrations[op.token] = registration
+        self._patterns.add(op.token, op.things)
+        if op.token not in feed.tokens:
+            self._join(registration)
+        if op.seed:
+            feed.restore(op.seed)
+        first = op.first_sequence
+        if op.backlog:
+            ring = registration.ring
+            ring.handed, ring.cleared, parcels = op.backlog
+            ring.last, ring.position = first - 1, max(ring.position, ring.cleared)
+            ring.replace(parcels)
+        for part in op.entries:
+            parcel = (
+                Parcel(first, len(part), part)
+                if isinstance(part, Entries)
+                else attrs.evolve(part, first=first)
+            )
+            registration.ring.push(parcel)
+            first = parcel.stop
+        registration.limit()
+        return registration
+
+    def _join(self, registration: Registration) -> None:
+        feed, things = registration.feed, self._catalog.matching(registration.things)
+        feed.tokens.add(registration.token)
+        feed.select(self._catalog.series_of(thing for thing in things if thing not in feed.audience))
+        for thing in things:
+            feed.audience.setdefault(thing, []).append(registration.token)
+
+    def unregister(self, token: str) -> None:
+        if registration := self.registrations.pop(token, None):
+            self._patterns.remove(token, registration.things)
+            self._leave(registration)
+
+    def _leave(self, registration: Registration) -> None:
+        feed, things = registration.feed, self._catalog.matching(registration.things)
+        feed.tokens.remove(registration.token)
+        for thing in things:
+            feed.audience[thing].remove(registration.token)
+        self._drop(feed, [thing for thing in things if not feed.audience[thing]])
+        if not feed.tokens:
+            del self.feeds[feed.id]
+
+    def delete_thing(self, thing: int) -> None:
+        for feed in self.feeds.values():
+            self._drop(feed, [thing] if thing in feed.audience else [])
+
+    @staticmethod
+    def _drop(feed: Feed, things: list[int]) -> None:
+        if things:
+            feed.leave(np.array(things))
+        for thing in things:
+            del feed.audience[thing]
+
+    def route(self, feed: Feed, keys: Table, entries: Entries) -> ops.Close:
+        """Those who get all of the entries share them. Each other's are copied into a range of their own."""
+        by_thing = stable_order(entries.rows.thing)
+        edges = edges_of(changes(things := entries.rows.thing[by_thing])).tolist()
+        shares: defaultdict[str, list[slice]] = defaultdict(list)
+        for thing, low, high in zip(things[edges[:-1]].tolist(), edges, edges[1:], strict=False):
+            for token in feed.audience[thing]:
+                shares[token].append(slice(low, high))
+        shared = any(len(share) == len(edges) - 1 for share in shares.values())
+        picks: list[Array] = [np.arange(len(entries))] if shared else []
+        deliveries, used = [], len(entries) * shared
+        for token, share in shares.items():
+            first = self.registrations[token].ring.last + 1
+            if len(share) == len(edges) - 1:
+                deliveries.append((token, first, 0, len(entries)))
+                continue
+            picks.append(
+                by_thing[share[0]]
+                if len(share) == 1
+                else np.sort(np.concatenate([by_thing[s] for s in share]))
+            )
+            deliveries.append((token, first, used, len(picks[-1])))
+            used += len(picks[-1])
+        return ops.Close(
+            feed.id, keys, entries[np.concatenate(picks)] if len(picks) > shared else entries, deliveries
+        )
+
+    def close(self, op: ops.Close) -> None:
+        if op.feed in self.feeds:
+            self.feeds[op.feed].closed(op.keys)
+        self.late += int(np.count_nonzero(op.entries.rows.flags))
+        for token, first, row, count in op.deliveries:
+            if registration := self.registrations.get(token):
+                registration.ring.push(Parcel(first, count, op.entries, row))
+                registration.limit()
+
+    def save(self) -> dict[str, Any]:
+        """The persistent registrations and their feeds."""
+        return {
+            "next_feed": self.next_feed,
+            "feeds": [(feed.id, feed.save()) for feed in self.feeds.values() if feed.persistent],
+            "registrations": [
+                {
+                    "op": ops.Register(
+                        r.token, r.id, r.things, r.parameters.to_dict(), r.feed.id, None, 0, [], r.used
+                    ),
+                    "ring": (r.ring.last, r.ring.handed, r.ring.cleared, r.ring.dropped),
+                }
+                for r in self.registrations.values()
+                if r.parameters.persistent
+            ],
+        }
+
+    def restore(self, saved: dict[str, Any], parcels: dict[str, list[Parcel]]) -> None:
+        for each in saved["registrations"]:
+            ring = self.register(each["op"]).ring
+            ring.last, ring.handed, ring.cleared, ring.dropped = each["ring"]
+            ring.position = ring.cleared
+            ring.replace(parcels.get(each["op"].token, ()))
+        for feed, state in saved["feeds"]:
+            self.feeds[feed].restore(state)
+        self.next_feed = saved["next_feed"]

@@ -1,0 +1,156 @@
+"""How a registration starts: its first entries, and the open windows that it takes over."""
+
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+
+from thinghistory.core import entries
+from thinghistory.core.block import samples_of
+from thinghistory.core.entries import INITIAL, PARTIAL, REVISED, Entries
+from thinghistory.core.feed import Saved
+from thinghistory.core.flows import no_carry
+from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.query import cells_in, clusters, update_entries, window_entries
+from thinghistory.core.recipe import VALUE, Recipe
+from thinghistory.core.reducer import no_cells
+from thinghistory.core.registry import Registration
+from thinghistory.core.source import Source
+from thinghistory.core.spans import Spans, no_spans
+from thinghistory.core.state import State
+from thinghistory.core.table import Array, Table, changes
+from thinghistory.core.timers import no_timers
+from thinghistory.core.times import EARLIEST, LATEST
+from thinghistory.core.unchanged import changed
+from thinghistory.core.values import no_samples
+from thinghistory.core.window_feed import WindowFeed
+
+
+@attrs.define(eq=False)
+class Seeding:
+    """Iterate over `entries()`, and then take `seed()`. Neither changes the state."""
+
+    state: State
+    things: Array  # those that exist
+    parameters: HistoryParameters
+    replaced: Registration | None
+    now: int
+    wall: int
+    _recipe: Recipe = attrs.field(init=False)
+    _floors: Array = attrs.field(init=False)
+    _delivered: Spans = attrs.Factory(Spans)
+    _open: list[Table] = attrs.Factory(list)
+
+    def __attrs_post_init__(self) -> None:
+        self._recipe = Recipe.of(self.parameters)
+        self._floors = np.zeros(len(self.state.catalog.thing_names), np.int64)
+
+    def _selected(self, things: Array) -> Array:
+        return self._recipe.selected(self.state.catalog, things.tolist())
+
+    @property
+    def _source(self) -> Source:
+        return attrs.evolve(self.state.source, floors=self._floors if self._floors.any() else None)
+
+    def entries(self) -> Iterator[Entries]:
+        newcomers = self.things
+        if self.replaced:
+            before = self.state.existing(self.replaced.things)
+            newcomers = np.setdiff1d(self.things, before)
+            yield from self._handover(self.replaced, before)
+        series = self._selected(newcomers)
+        if self.parameters.report_initial_values:
+            yield self._initial(series)
+        if self.parameters.ignore_existing_history:
+            self._floors[newcomers] = self.state.next_order
+        elif len(series):
+            yield from (
+                self._past_windows(series) if self.parameters.sampling_window else self._past_updates(series)
+            )
+
+    def _initial(self, series: Array) -> Entries:
+        catalog = self.state.catalog
+        samples = self.state.current.of(series[self._recipe.keys_of(catalog, series) & VALUE != 0])
+        samples = samples.plus(
+            order=catalog.series.thing[samples.series], time=np.full(len(samples), self.wall)
+        )
+        return entries.from_samples(samples.sorted("order", "series"), self._recipe, catalog).flagged(INITIAL)
+
+    def _past_updates(self, series: Array) -> Iterator[Entries]:
+        source, last = self._source, no_samples(int(series[-1]) + 1 if self.parameters.changes_only else 0)
+        for part in source.history.parts:
+            samples = samples_of(source.blocks_in(part, series)).sorted("order", "series")
+            if len(samples := changed(samples, last) if self.parameters.changes_only else samples):
+                yield update_entries(samples, series, self._recipe, source)
+
+    def _past_windows(self, series: Array) -> Iterator[Entries]:
+        source, recipe = self._source, self._recipe
+        for cells in cells_in(source, recipe, series, EARLIEST, LATEST):
+            past = recipe.windows.end_of(cells.start) <= self.wall - recipe.cooldown
+            self._open.append(cells[~past])
+            if past.any():
+                closed = window_entries(cells[past], series, recipe, source)
+                self._delivered.add(closed.rows)
+                yield closed
+
+    def _handover(self, old: Registration, before: Array) -> Iterator[Entries]:
+        """Open windows go on under the new parameters. Those that cannot, close under the old ones."""
+        feed, kept = old.feed, np.intersect1d(before, self.things)
+        if not isinstance(feed, WindowFeed):
+            if len(kept):  # each update so far has been delivered
+                self._floors[kept] = self.state.next_order
+            return
+        self._floors[kept] = feed.floors_of(kept)
+        self._delivered.add(feed.delivered.of(kept))
+        timers = feed.timers[np.isin(feed.timers.thing, before)]
+        stays = np.isin(timers.thing, self.state.catalog.series.thing[self._selected(kept)])
+        stays &= bool(self.parameters.sampling_window)
+        stays &= ~self.state.history.may_lack(timers.thing, timers.start, timers.end)
+        yield feed.entries_for(timers[~stays], self.state.source, self.state.current)
+        self._delivered.add(timers[~stays & np.isin(timers.thing, kept)])
+        if stays.any():
+            self._reopen(timers[stays])
+
+    def _reopen(self, timers: Table) -> None:
+        windows, thing_of = self._recipe.windows, self.state.catalog.series.thing
+        spans = timers.plus(
+            start=windows.start_of(timers.start), end=windows.end_of(windows.start_of(timers.end - 1))
+        )
+        (wanted := Spans()).add(spans)
+        for things, start, end in clusters(spans):
+            for cells in cells_in(self._source, self._recipe, self._selected(things), start, end):
+                self._open.append(cells[wanted.overlap(thing_of[cells.series], cells.start, cells.start + 1)])
+
+    def seed(self) -> Saved:
+        if not len(self.things):
+            return {}
+        series = self._selected(self.things)
+        if not self.parameters.sampling_window:
+            return {
+                "pending": no_samples(),
+                "last": self.state.current.of(series[: len(series) * self.parameters.changes_only]),
+            }
+        cells, carry = Table.concat([no_cells(), *self._open]), no_carry(0).plus(series=series[:0])
+        if self._recipe.carries:
+            known = series[self._floors[self.state.catalog.series.thing[series]] < self.state.next_order]
+            carry = self._source.carry(known, LATEST, self._recipe)[known].plus(series=known)
+        return {
+            "timers": self._timers(cells) if len(cells) else no_timers(),
+            "cells": cells,
+            "delivered": Table.concat([no_spans(), self._delivered.of(self.things)]),
+            "floors": Table(thing=self.things, order=self._floors[self.things]),
+            "carry": carry,
+        }
+
+    def _timers(self, cells: Table) -> Table:
+        """A window has the time left that the wall clock gives it, but no more than its length."""
+        keys = Table(thing=self.state.catalog.series.thing[cells.series], start=cells.start).sorted(
+            "thing", "start"
+        )
+        keys = keys[changes(keys.thing, keys.start)]
+        end = self._recipe.windows.end_of(keys.start)
+        left = np.minimum(np.maximum(end, self.wall) - self.wall, end - keys.start)
+        lacking = self.state.history.may_lack(keys.thing, keys.start, end)
+        flags = np.where(lacking, PARTIAL, REVISED * self._delivered.overlap(keys.thing, keys.start, end))
+        deadline = self.now + left + self._recipe.cooldown
+        return keys.plus(end=end, deadline=deadline, first_order=np.full(len(keys), -1), flags=flags)

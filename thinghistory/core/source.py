@@ -1,0 +1,136 @@
+"""Reading samples from the available history: in a range, and the nearest ones outside it."""
+
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+
+from thinghistory.core import values
+from thinghistory.core.block import Block, samples_of
+from thinghistory.core.catalog import Catalog
+from thinghistory.core.flows import flows_of, no_carry, settles
+from thinghistory.core.history import History, Part
+from thinghistory.core.recipe import Recipe
+from thinghistory.core.table import Array, Table, arrange, changes, find
+from thinghistory.core.times import EARLIEST, LATEST, SECOND
+
+
+@attrs.frozen(eq=False)
+class Source:
+    """A history as one reader may see it: for each thing the orders from its floor on, and below `ceiling`."""
+
+    history: History
+    catalog: Catalog
+    floors: Array | None = None
+    ceiling: int = LATEST
+
+    def blocks(self, series: Array, start: int, end: int) -> list[Block]:
+        return [seen for part in self.history.parts for seen in self.blocks_in(part, series, start, end)]
+
+    def blocks_in(self, part: Part, series: Array, start: int = EARLIEST, end: int = LATEST) -> list[Block]:
+        blocks = part.read(series, start, end)
+        if self.floors is None and self.ceiling == LATEST:
+            return blocks
+        return [seen for b in blocks for seen in b.where(self._sees(b.per_row(b.things), b.order))]
+
+    def samples(self, series: Array, start: int, end: int) -> Table:
+        return samples_of(self.blocks(series, start, end))
+
+    def _sees(self, things: Array, order: Array) -> Array:
+        return (order < self.ceiling) & (order >= (0 if self.floors is None else self.floors[things]))
+
+    def before(self, series: Array, time: int, recipe: Recipe | None = None) -> Table:
+        """The samples from which each series' state at `time` follows, sorted: the last one before it, and for
+        a recipe with a meter enough to settle that. An evicted one can be among them."""
+        relics = self.history.relics
+        relics = relics[(find(series, relics.series) >= 0) & (relics.time < time)]
+        relics = relics[self._sees(self.catalog.series.thing[relics.series], relics.order)]
+        found = self._search(series, time, recipe, backward=True)
+        return Table.concat([relics, found]).sorted("series", "time", "order")
+
+    def carry(self, series: Array, time: int, recipe: Recipe) -> Table:
+        carry = no_carry(int(series.max(initial=0)) + 1)
+        if len(samples := self.before(series, time, recipe)):
+            flows_of(samples, carry, recipe)
+        return carry
+
+    def influence(self, series: Array, time: int, recipe: Recipe) -> int:
+        """The end of the time in which samples from before `time` can change later samples' shares."""
+        found = self._search(series, time, recipe, backward=False)
+        enough = found[_enough(found, recipe) | np.roll(changes(found.series), -1)]
+        return int(enough.time[changes(enough.series)].max(initial=time - 1)) + 1
+
+    def _search(self, series: Array, time: int, recipe: Recipe | None, *, backward: bool) -> Table:
+        found = values.no_samples()
+        for low, high in self._outward(time, backward):
+            for start, end in self.history.slices(series, low, high)[:: -1 if backward else 1]:
+                found = Table.concat([found, self.samples(series, start, end)]).sorted(
+                    "series", "time", "order"
+                )
+                found = found[_telling(found, recipe)]
+                series = np.setdiff1d(series, found.series[_enough(found, recipe)])
+                if not len(series):
+                    return found
+        return found
+
+    def _outward(self, time: int, backward: bool) -> Iterator[tuple[int, int]]:
+        """Ever wider ranges, so that the usual search looks into one part only."""
+        first = min((part.start for part in self.history.parts), default=time)
+        last = max((part.end for part in self.history.parts), default=time)
+        near, reach = min(time, last) if backward else max(time, first), 4 * SECOND
+        while near > first if backward else near < last:
+            far = max(near - reach, first) if backward else min(near + reach, last)
+            yield min(near, far), max(near, far)
+            near, reach = far, reach * 32
+
+    def as_of(self, wanted: Table) -> Table:
+        """For each row's series, its last sample before the row's time and order. Where there is none, or it
+        may have been evicted, the sample is absent."""
+        series, start, end = np.unique(wanted.series), int(wanted.time.min()), int(wanted.time.max()) + 1
+        best = values.no_samples(len(wanted))
+        _offer(self.history.relics, wanted, best)
+        _offer(self.before(series, start), wanted, best)
+        for low, high in self.history.slices(series, start, end):
+            _offer(self.samples(series, low, high), wanted, best)
+        things = self.catalog.series.thing[wanted.series]
+        best.kind[self.history.may_lack(things, best.time, wanted.time, wanted.series)] = values.ABSENT
+        return best
+
+
+def _offer(samples: Table, wanted: Table, best: Table) -> None:
+    both = Table.concat([table.only("series", "time", "order") for table in (wanted, samples)])
+    rows = np.arange(len(both))[arrange(both.series, both.time, both.order)]
+    asks = rows < len(wanted)
+    last_sample = np.maximum.accumulate(np.where(asks, -1, np.arange(len(rows))))[asks]
+    rows, found = rows[asks][last_sample >= 0], samples[rows[last_sample[last_sample >= 0]] - len(wanted)]
+    later = (found.time > best.time[rows]) | (found.time == best.time[rows]) & (
+        found.order > best.order[rows]
+    )
+    better = later & (found.series == wanted.series[rows])
+    best.put(rows[better], found[better])
+
+
+def _readings(samples: Table) -> tuple[Array, Array, Array]:
+    """The rows that are numbers, each number, and the one before it in its series."""
+    numbers = values.numbers(samples.kind, samples.bits)
+    rows = np.flatnonzero(~np.isnan(numbers))
+    return rows, numbers[rows], np.where(changes(samples.series[rows]), np.nan, np.roll(numbers[rows], 1))
+
+
+def _telling(samples: Table, recipe: Recipe | None) -> Array:
+    """Each series' outermost samples; for a meter, also each change of its reading."""
+    firsts = changes(samples.series)
+    keep = firsts | np.roll(firsts, -1)
+    if recipe and "increase" in recipe.aggregates:
+        rows, number, previous = _readings(samples)
+        keep[rows[number != previous]] = True
+    return keep
+
+
+def _enough(samples: Table, recipe: Recipe | None) -> Array:
+    if not (recipe and "increase" in recipe.aggregates):
+        return np.ones(len(samples), bool)
+    rows, number, previous = _readings(samples)
+    enough = np.zeros(len(samples), bool)
+    enough[rows] = settles(previous, number, recipe)
+    return enough

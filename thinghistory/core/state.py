@@ -1,0 +1,131 @@
+"""All that a recorder knows. It changes by `apply`, in the same way live and in recovery."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from thinghistory.core import ops, records
+from thinghistory.core.block import Block
+from thinghistory.core.catalog import Catalog, Define
+from thinghistory.core.current import Current
+from thinghistory.core.history import History
+from thinghistory.core.registry import Registry
+from thinghistory.core.ring import Parcel
+from thinghistory.core.source import Source
+from thinghistory.core.table import Array
+from thinghistory.core.times import DAY
+from thinghistory.core.values import ABSENT
+from thinghistory.core.window_feed import WindowFeed
+
+_LARGEST_MERGE = 1 << 22  # bytes; a larger one would hold a writer up
+
+
+class State:
+    def __init__(self, catalog: Catalog | None = None) -> None:
+        self.catalog = catalog or Catalog()
+        self.current = Current()
+        self.history = History()
+        self.registry = Registry(self.catalog)
+        self.keys: OrderedDict[str, int] = OrderedDict()  # idempotency keys, oldest first
+        self.next_order = 0
+        self.position = (0, 0)  # in the journal
+        self.now = self.wall = 0  # when values last came
+        self.samples = 0  # ever recorded
+
+    @property
+    def source(self) -> Source:
+        return Source(self.history, self.catalog)
+
+    def existing(self, patterns: Sequence[str]) -> Array:
+        """The things that match and have a value."""
+        series = self.current.of(self.catalog.series_of(self.catalog.matching(patterns))).series
+        return np.unique(self.catalog.series.thing[series])
+
+    def remembers(self, key: str, now: int) -> bool:
+        return now - self.keys.get(key, now - DAY) < DAY
+
+    def apply(self, op: ops.Op) -> None:
+        match op:
+            case ops.Records():
+                self.position = (op.position[0], op.position[1]) if op.position else self.position
+                self._absorb(records.parse(op.data, self.catalog, op.first_order), op.now, op.wall)
+            case ops.Extend():
+                known = [block for block in op.blocks if block.series.max() < self.catalog.series_count]
+                self._absorb(known, op.now, op.wall)
+            case ops.Close():
+                self.registry.close(op)
+            case ops.Positions():
+                self._move(op)
+            case Define():
+                self.catalog.define(op)
+                self.registry.admit(op)
+            case ops.Register():
+                self.registry.register(op)
+            case ops.Unregister():
+                self.registry.unregister(op.token)
+            case ops.DeleteThing():
+                self._delete(op.thing)
+            case ops.Remember():
+                while self.keys and not self.remembers(next(iter(self.keys)), op.now):
+                    self.keys.popitem(last=False)
+                self.keys[op.key] = op.now
+            case ops.Reopen():
+                self._reopen(op)
+
+    def _absorb(self, blocks: list[Block], now: int, wall: int) -> None:
+        self.now, self.wall = now, wall
+        self.next_order = max([self.next_order, *(int(block.order.max()) + 1 for block in blocks)])
+        blocks = [part for block in blocks for part in block.pick(self.catalog.series.live[block.series])]
+        if blocks:
+            self.samples += sum(block.bits.size for block in blocks)
+            self.current.absorb(blocks, wall)
+            self.history = self.history.plus(blocks, _LARGEST_MERGE)
+            for feed in self.registry.feeds.values():
+                feed.absorb(blocks, now, self.source)
+
+    def _move(self, op: ops.Positions) -> None:
+        if registration := self.registry.registrations.get(op.token):
+            ring, registration.used = registration.ring, op.now
+            ring.handed = max(ring.handed, op.handed)
+            ring.last = max(ring.last, ring.handed)  # the entries' own record may have been damaged
+            ring.clear(op.cleared)
+
+    def _delete(self, thing: int) -> None:
+        self.registry.delete_thing(thing)
+        self.current.forget(self.catalog.series_of([thing]))
+        self.catalog.delete(thing)
+        self.history = self.history.without(self.catalog.series.live)
+
+    def _reopen(self, op: ops.Reopen) -> None:
+        self.now, self.wall = op.now, op.wall
+        for registration in list(self.registry.registrations.values()):
+            registration.used = min(registration.used + op.away, op.now)
+            if not registration.feed.persistent:  # it was persistent until it was replaced
+                self.registry.unregister(registration.token)
+        for feed in self.registry.feeds.values():
+            if isinstance(feed, WindowFeed):
+                feed.resume(op.now)
+
+    def save(self) -> dict[str, Any]:
+        """All but the history and the closed entries, in values that later changes leave alone."""
+        current = self.current.samples
+        return {
+            "catalog": self.catalog.dump(),
+            "current": current[np.flatnonzero(current.kind != ABSENT)],
+            "registry": self.registry.save(),
+            "keys": list(self.keys.items()),
+            "numbers": (self.next_order, *self.position, self.now, self.wall, self.samples),
+        }
+
+    @classmethod
+    def load(cls, saved: dict[str, Any], history: History, parcels: dict[str, list[Parcel]]) -> "State":
+        self = cls(Catalog.load(saved["catalog"]))
+        self.current.put(saved["current"])
+        self.history = history
+        self.registry.restore(saved["registry"], parcels)
+        self.keys.update(saved["keys"])
+        self.next_order, file, offset, self.now, self.wall, self.samples = saved["numbers"]
+        self.position = file, offset
+        return self

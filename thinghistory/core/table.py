@@ -1,0 +1,137 @@
+"""Named numpy columns of one length, and the sorting and grouping that the rest of the core is written in."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class Table:
+    """Columns as attributes. Only `put` changes a table; all else gives a new one."""
+
+    def __init__(self, **columns: Array) -> None:
+        self.__dict__ = columns
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Array: ...
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values()), ()))
+
+    def __getitem__(self, rows: Array | slice) -> "Table":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = slice(None) if rows.all() else np.flatnonzero(rows)
+        return Table(**{name: column[rows] for name, column in vars(self).items()})
+
+    def plus(self, **columns: Array) -> "Table":
+        return Table(**(vars(self) | columns))
+
+    def only(self, *names: str) -> "Table":
+        return Table(**{name: vars(self)[name] for name in names})
+
+    def sorted(self, *names: str) -> "Table":
+        return self[arrange(*(vars(self)[name] for name in names))]
+
+    def copy(self) -> "Table":
+        return Table(**{name: column.copy() for name, column in vars(self).items()})
+
+    def put(self, rows: Array, source: "Table") -> None:
+        for name, column in vars(self).items():
+            column[rows] = vars(source)[name]
+
+    def grown(self, size: int, blank: Callable[[int], "Table"]) -> "Table":
+        """This table with at least `size` rows, for a table that is indexed by id."""
+        return self if size <= len(self) else Table.concat([self, blank(size + size // 4 - len(self))])
+
+    @staticmethod
+    def concat(tables: Sequence["Table"]) -> "Table":
+        """The rows of all the tables, in the columns of the first that has any."""
+        tables = [table for table in tables if len(table)] or tables[:1]
+        if len(tables) == 1:
+            return tables[0]
+        return Table(**{name: np.concatenate([vars(t)[name] for t in tables]) for name in vars(tables[0])})
+
+
+def integers(*names: str) -> Table:
+    """A table with no rows."""
+    return Table(**{name: np.empty(0, np.int64) for name in names})
+
+
+def is_sorted(*keys: Array) -> bool:
+    """Whether the rows are in order by the first key, then by the second, and so on."""
+    tied: Array | bool = True
+    for key in keys:
+        if ((key[1:] < key[:-1]) & tied).any():
+            return False
+        tied = (key[1:] == key[:-1]) & tied
+        if not np.any(tied):
+            break
+    return True
+
+
+def arrange(*keys: Array) -> Array | slice:
+    """The index that sorts rows, stably. Rows mostly arrive in order within the first key: that is tried first."""
+    if is_sorted(*keys):
+        return slice(None)
+    index = stable_order(keys[0])
+    return index if is_sorted(*(key[index] for key in keys)) else np.lexsort(keys[::-1])
+
+
+def stable_order(key: Array) -> Array:
+    """`argsort`, on 16 bits where the values allow: numpy then uses a radix sort."""
+    if len(key) > 256 and int(key.max()) - int(low := key.min()) < 1 << 16:
+        key = (key - low).astype(np.uint16)
+    return np.argsort(key, kind="stable")
+
+
+def changes(*keys: Array) -> Array:
+    """Marks the first row of each group of successive rows that have equal keys."""
+    marks = np.ones(len(keys[0]), bool)
+    np.not_equal(keys[0][1:], keys[0][:-1], out=marks[1:])
+    for key in keys[1:]:
+        marks[1:] |= key[1:] != key[:-1]
+    return marks
+
+
+def edges_of(marks: Array) -> Array:
+    """Where each marked group starts, and then where the last one ends."""
+    return np.append(np.flatnonzero(marks), len(marks))
+
+
+def edges_from(sizes: Array) -> Array:
+    edges = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=edges[1:])
+    return edges
+
+
+def spread(starts: Array, sizes: Array) -> Array:
+    """`arange(start, start + size)` for each pair, joined."""
+    edges = edges_from(sizes)
+    return np.asarray(np.arange(edges[-1]) + np.repeat(starts - edges[:-1], sizes))
+
+
+def find(known: Array, wanted: Array) -> Array:
+    """The position of each of `wanted` in the sorted `known`, or -1."""
+    if not len(known):
+        return np.full(wanted.shape, -1)
+    position = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
+    return np.where(known[position] == wanted, position, -1)
+
+
+def find_pairs(known: tuple[Array, Array], wanted: tuple[Array, Array]) -> Array:
+    """`find` for (id, time) pairs."""
+    times = np.unique(known[1])
+    rank = find(times, wanted[1])
+    pairs = known[0] * len(times) + np.searchsorted(times, known[1])
+    return find(pairs, np.where(rank < 0, -1, wanted[0] * len(times) + rank))
+
+
+def running_max(group: Array, values: Array) -> Array:
+    """The greatest value so far within each group. `group` must not fall."""
+    levels, rank = np.unique(values, return_inverse=True)
+    floor = group * len(levels)
+    return np.asarray(levels[np.maximum.accumulate(floor + rank) - floor])

@@ -1,0 +1,86 @@
+"""When open windows close. A timer is one thing's window: its bounds, its deadline on the recorder's
+monotonic clock, the order of its first value, and what its entry will need."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from thinghistory.core.recipe import Recipe
+from thinghistory.core.reducer import Groups
+from thinghistory.core.spans import Spans
+from thinghistory.core.table import Array, Table, changes, edges_of, find_pairs, integers
+from thinghistory.core.times import LONGEST
+
+# A timer's flags are those of its entry, and two more.
+REBUILD = 8  # the running totals are not the whole truth, so the history is asked
+REOPENED = 16  # the window may have been delivered before
+
+
+def no_timers() -> Table:
+    return integers("thing", "start", "end", "deadline", "first_order", "flags")
+
+
+def find_timers(timers: Table, thing: Array, start: Array) -> Array:
+    return find_pairs((timers.thing, timers.start), (thing, start))
+
+
+def arrivals_of(all_groups: Sequence[Groups]) -> Table:
+    """For each window that these rows fall in: its first and last arrival, and the first one's time."""
+    arrivals = Table.concat([_arrivals(groups) for groups in all_groups]).sorted(
+        "thing", "start", "first_order"
+    )
+    firsts = np.flatnonzero(changes(arrivals.thing, arrivals.start))
+    return arrivals[firsts].plus(last_order=np.maximum.reduceat(arrivals.last_order, firsts))
+
+
+def _arrivals(groups: Groups) -> Table:
+    block, rows = groups.block, groups.edges[:-1]
+    first, last = groups.total(np.minimum, block.order), groups.total(np.maximum, block.order)
+    if (block.order[rows] != first).any():
+        rows = np.flatnonzero(block.order == np.repeat(first, np.diff(groups.edges)))
+    thing = block.things[groups.run]
+    return Table(thing=thing, start=groups.start, first_order=first, last_order=last, time=block.time[rows])
+
+
+def started(timers: Table, arrivals: Table, closed: Spans, recipe: Recipe, now: int) -> Table:
+    """The timers after these arrivals: new windows have started, and those that are over are cooling down."""
+    rows = find_timers(timers, arrivals.thing, arrivals.start)
+    if len(new := arrivals[rows < 0]):
+        end = recipe.windows.end_of(new.start)
+        late = closed.overlap(new.thing, new.start, end)
+        deadline = now + recipe.cooldown + np.where(late, 0, np.minimum(end - new.time, LONGEST))
+        new = new.only("thing", "start", "first_order").plus(
+            end=end, deadline=deadline, flags=(REBUILD | REOPENED) * late
+        )
+        timers = Table.concat([timers, new]).sorted("thing", "start")
+        rows = find_timers(timers, arrivals.thing, arrivals.start)
+    over = _overtaken(timers, rows, arrivals.last_order)
+    return timers.plus(
+        deadline=np.where(over, np.minimum(timers.deadline, now + recipe.cooldown), timers.deadline)
+    )
+
+
+def _overtaken(timers: Table, rows: Array, last_order: Array) -> Array:
+    """Marks the windows after whose first value a later window of their thing got one."""
+    base = int(last_order.min()) - 1
+    seen = np.zeros(len(timers), np.int64)
+    seen[rows] = last_order - base
+    edges = edges_of(changes(timers.thing))
+    floor = np.repeat(np.arange(len(edges) - 1)[::-1] * (int(seen.max()) + 1), np.diff(edges))
+    later = np.roll(np.maximum.accumulate((seen + floor)[::-1])[::-1] - floor, -1)
+    later[edges[1:] - 1] = 0
+    return np.asarray((later > 0) & (later + base > timers.first_order))
+
+
+def to_rebuild(timers: Table, windows: Table, recipe: Recipe, now: int) -> Table:
+    """Has those windows (thing, start) computed from the history. One that is closed reopens for a cooldown."""
+    windows = windows.sorted("thing", "start")
+    windows = windows[changes(windows.thing, windows.start)]
+    rows, flags = find_timers(timers, windows.thing, windows.start), timers.flags.copy()
+    flags[rows[rows >= 0]] |= REBUILD
+    new = windows[rows < 0]
+    fixed = {"deadline": now + recipe.cooldown, "first_order": 0, "flags": REBUILD | REOPENED}
+    new = new.plus(
+        end=recipe.windows.end_of(new.start), **{k: np.full(len(new), v) for k, v in fixed.items()}
+    )
+    return Table.concat([timers.plus(flags=flags), new]).sorted("thing", "start")

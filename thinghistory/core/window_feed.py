@@ -1,0 +1,165 @@
+"""The feed of a recipe with windows: open windows' running totals and timers."""
+
+import attrs
+import numpy as np
+
+from thinghistory.core import late
+from thinghistory.core.block import Block, has_long_runs, samples_of
+from thinghistory.core.current import Current
+from thinghistory.core.entries import NO_ENTRIES, PARTIAL, REVISED, Entries, from_cells
+from thinghistory.core.feed import Feed, Saved
+from thinghistory.core.flows import flows_of, no_carry
+from thinghistory.core.query import reduce_blocks, reduce_samples
+from thinghistory.core.reducer import Groups, merge, no_cells, reduce
+from thinghistory.core.source import Source
+from thinghistory.core.spans import Spans
+from thinghistory.core.table import Array, Table, find
+from thinghistory.core.timers import REBUILD, arrivals_of, find_timers, no_timers, started, to_rebuild
+from thinghistory.core.times import LATEST
+from thinghistory.core.unchanged import with_unchanged
+
+_MOST_WAITING = 500_000  # samples not reduced yet
+_MOST_OPEN = 100_000  # windows; past that, those that are over do not wait for their cooldown
+
+
+def _no_floors(count: int) -> Table:
+    return Table(order=np.zeros(count, np.int64))
+
+
+@attrs.define(eq=False)
+class WindowFeed(Feed):
+    timers: Table = attrs.Factory(no_timers)  # sorted by thing and start
+    delivered: Spans = attrs.Factory(Spans)  # covers every window that has closed
+    _floors: Table = attrs.Factory(lambda: _no_floors(0))  # by thing: the first order that counts
+    _carry: Table = attrs.Factory(lambda: no_carry(0))
+    _cells: list[Table] = attrs.Factory(list)
+    _waiting: list[Block] = attrs.Factory(
+        list
+    )  # with a few rows a thing, reducing them now would gain nothing
+    _load: int = 0  # samples and cells added since the last merge
+
+    def floors_of(self, things: Array) -> Array:
+        self._floors = self._floors.grown(len(self.catalog.thing_names), _no_floors)
+        return np.asarray(self._floors.order[things])
+
+    def _own(self, source: Source) -> Source:
+        if not self._floors.order.any():
+            return source
+        return attrs.evolve(source, floors=self.floors_of(np.arange(len(self.catalog.thing_names))))
+
+    def _absorb(self, blocks: list[Block], now: int, source: Source) -> None:
+        all_groups = [Groups.of(block, self.recipe.windows) for block in blocks]
+        timers = started(self.timers, arrivals := arrivals_of(all_groups), self.delivered, self.recipe, now)
+        if self.recipe.carries:
+            timers = self._absorb_in_order(blocks, timers, arrivals, now, self._own(source))
+        for groups in () if self.recipe.carries else all_groups:
+            if has_long_runs(groups.block):
+                self._add(reduce(groups, self.recipe))
+            else:
+                self._waiting.append(groups.block)
+                self._load += groups.block.bits.size + 500
+        if self._load > _MOST_WAITING + (len(self._cells[0]) if self._cells else 0):
+            self._cells, self._load = [merge(self._reduced())], 0
+        if len(timers) > _MOST_OPEN:
+            over = (timers.thing == np.roll(timers.thing, -1)) & (
+                timers.deadline <= now + self.recipe.cooldown
+            )
+            timers = timers.plus(deadline=np.where(over, now, timers.deadline))
+        self._set(timers)
+
+    def _absorb_in_order(
+        self, blocks: list[Block], timers: Table, arrivals: Table, now: int, source: Source
+    ) -> Table:
+        """A sample that is not its series' latest gets no share here: its windows are rebuilt instead."""
+        samples = samples_of(blocks).sorted("series", "time", "order")
+        self._carry = carry = self._carry.grown(self.catalog.series_count, no_carry)
+        is_late = samples.time < carry.time[samples.series]
+        for rows, state in (~is_late, carry), (is_late, carry.copy() if is_late.any() else carry):
+            if len(part := samples[rows]):
+                self._add(reduce_samples(part, flows_of(part, state, self.recipe), self.recipe, self.catalog))
+        if not len(stragglers := samples[is_late]):
+            return timers
+        late.mend_meters(carry, stragglers, self.recipe, source)
+        touched = arrivals[np.isin(arrivals.thing, self.catalog.series.thing[stragglers.series])]
+        changed = late.changed_windows(stragglers, int(arrivals.first_order.min()), self.recipe, source)
+        return to_rebuild(timers, Table.concat([touched.only("thing", "start"), changed]), self.recipe, now)
+
+    def _add(self, cells: Table) -> None:
+        self._cells.append(cells)
+        self._load += len(cells) + 5000
+
+    def _reduced(self) -> list[Table]:
+        self._cells, self._waiting = self._cells + reduce_blocks(self._waiting, self.recipe), []
+        return self._cells
+
+    def _set(self, timers: Table) -> None:
+        self.timers, self.deadline = timers, int(timers.deadline.min(initial=LATEST))
+
+    def _among(self, cells: Table, timers: Table) -> Array:
+        if len(timers) == len(self.timers):
+            return np.ones(len(cells), bool)
+        return find_timers(timers, self.catalog.series.thing[cells.series], cells.start) >= 0
+
+    def closing(self, now: int, source: Source, current: Current) -> tuple[Table, Entries]:
+        due = self.timers[self.timers.deadline <= now]
+        return due.only("thing", "start", "end"), self.entries_for(due, source, current)
+
+    def entries_for(self, due: Table, source: Source, current: Current) -> Entries:
+        if not len(due):
+            return NO_ENTRIES
+        self._cells = [held := Table.concat([no_cells(), *self._reduced()])]
+        cells, flags = merge([held[self._among(held, due)]]), due.flags
+        if (flags & REBUILD).any():
+            cells, flags = late.whole(due, cells, self.recipe, self._own(source))
+        entries = from_cells(cells, self.recipe, self.catalog)
+        if flags.any():
+            rows = find_timers(due, entries.rows.thing, entries.rows.start)
+            entries = entries.flagged(flags[rows] & (REVISED | PARTIAL))
+        if self.recipe.parameters.report_unchanged_properties:
+            series = self.selected_of(np.unique(due.thing))
+            entries = with_unchanged(entries, series, self.recipe, source, current=current)
+        return entries
+
+    def closed(self, keys: Table) -> None:
+        self.delivered.add(keys)
+        self._drop(find_timers(keys, self.timers.thing, self.timers.start) >= 0)
+
+    def _drop(self, gone: Array) -> None:
+        if gone.all():
+            self._cells, self._waiting, self._load = [], [], 0
+        elif gone.any():
+            self._cells = [cells[~self._among(cells, self.timers[gone])] for cells in self._reduced()]
+        self._set(self.timers[~gone])
+
+    def _forget(self, things: Array, series: Array) -> None:
+        self._drop(find(np.sort(things), self.timers.thing) >= 0)
+        self.delivered.remove(things)
+        self._floors.order[things[things < len(self._floors)]] = 0
+        series = series[series < len(self._carry)]
+        self._carry.put(series, no_carry(len(series)))
+
+    def resume(self, now: int) -> None:
+        """After reopening, every open window has one cooldown at least."""
+        self._set(self.timers.plus(deadline=np.maximum(self.timers.deadline, now + self.recipe.cooldown)))
+
+    def save(self) -> Saved:
+        self._cells, self._load = [merge([no_cells(), *self._reduced()])], 0
+        things = np.arange(len(self.catalog.thing_names))
+        return {
+            "timers": self.timers,
+            "cells": self._cells[0],
+            "delivered": self.delivered.of(things),
+            "floors": Table(thing=things, order=self.floors_of(things))[self.floors_of(things) > 0],
+            "carry": self._carry.plus(series=np.arange(len(self._carry))).copy(),
+        }
+
+    def restore(self, saved: Saved) -> None:
+        floors, carry = saved["floors"], saved["carry"]
+        self.floors_of(floors.thing)
+        self._floors.put(floors.thing, floors)
+        self._carry = self._carry.grown(int(carry.series.max(initial=-1)) + 1, no_carry)
+        self._carry.put(carry.series, carry)
+        self.delivered.add(saved["delivered"])
+        if len(saved["timers"]):
+            self._add(saved["cells"])
+            self._set(Table.concat([self.timers, saved["timers"]]).sorted("thing", "start"))

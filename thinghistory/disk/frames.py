@@ -1,0 +1,74 @@
+"""The file header and the checksummed frame. Neither knows what a frame holds.
+
+A frame's checksum also covers its offset in the file, so a stored value that is itself a copy of a frame is
+never taken for one when a reader looks for the next frame after damage.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from thinghistory.core.errors import StorageError
+
+VERSION = 1
+_MAGIC, _MARK = b"THNGHIST", b"\xd7THF"
+_FRAME = struct.Struct("<4sII")
+OVERHEAD = _FRAME.size
+
+
+def file_header(version: int = VERSION) -> bytes:
+    start = _MAGIC + struct.pack("<I", version)
+    return start + struct.pack("<I", zlib.crc32(start))
+
+
+HEADER = file_header()
+
+
+def check_version(data: bytes, path: Path) -> bool:
+    """Whether the file's header is sound. Refuses a file of a newer format."""
+    version = int.from_bytes(data[8:12], "little")
+    if data[: len(HEADER)] != file_header(version):
+        return False
+    if version > VERSION:
+        raise StorageError(
+            f"{path} has format {version}, and this thinghistory reads up to {VERSION}: upgrade it"
+        )
+    return True
+
+
+def _checksum(payload: bytes | memoryview, offset: int) -> int:
+    return zlib.crc32(payload, zlib.crc32(struct.pack("<QI", offset, len(payload))))
+
+
+def frame(payload: bytes, offset: int) -> bytes:
+    return _FRAME.pack(_MARK, len(payload), _checksum(payload, offset)) + payload
+
+
+def unframe(data: bytes, at: int, offset: int) -> memoryview | None:
+    """The payload of the frame at `data[at]`, which lies at `offset` in its file, if it is sound."""
+    if len(data) < at + OVERHEAD:
+        return None
+    mark, length, checksum = _FRAME.unpack_from(data, at)
+    payload = memoryview(data)[at + OVERHEAD : at + OVERHEAD + length]
+    return (
+        payload
+        if (mark, len(payload)) == (_MARK, length) and _checksum(payload, offset) == checksum
+        else None
+    )
+
+
+def scan(data: bytes) -> Iterator[tuple[int, int, memoryview | None]]:
+    """A whole file after its header as (start, end, payload). A stretch with no sound frame has no payload."""
+    done = at = len(HEADER)
+    while (at := data.find(_MARK, at)) >= 0:
+        if (payload := unframe(data, at, at)) is None:
+            at += 1
+            continue
+        if at > done:
+            yield done, at, None
+        done = at + OVERHEAD + len(payload)
+        yield at, done, payload
+        at = done
+    if done < len(data):
+        yield done, len(data), None

@@ -1,0 +1,167 @@
+"""Reading a directory beside its writer: the state, the integrity check and the backup."""
+
+import os
+import shutil
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import attrs
+
+from thinghistory.core.errors import StorageError
+from thinghistory.disk import system
+from thinghistory.disk.backlog import Stowed
+from thinghistory.disk.files import Damage, Files, VanishedError, storage_errors
+from thinghistory.disk.recovery import ATTEMPTS, Image, Recovered, open_files, recover, sound_frames
+from thinghistory.disk.segments import Segment
+
+T = TypeVar("T")
+
+_PINNED = 32  # the newest segments, which the writer may merge at any moment
+_CLOCK_GRAIN = 2 * 10**9  # of a file's time of change; FAT has the coarsest
+
+
+class Reading:
+    """The state of a directory at one moment."""
+
+    def __init__(self, path: Path) -> None:
+        with storage_errors(path):
+            self.files = files = open_files(path)
+            self._signature = self._sign()
+            self.image = Image.of(files)
+            self.found: Recovered = recover(files, self.image)
+        checkpoint = list(self.image.checkpoint)
+        files.superseded = lambda: files.names("checkpoint")[-1:] != checkpoint
+        for segment in self.found.state.history.stored[-_PINNED:]:
+            if isinstance(segment, Segment):
+                segment.file.pin()
+
+    def _sign(self) -> list[object]:
+        """A mapped file's time of change is not kept up, and a recent one may hide a further change."""
+        signature: list[object] = list(self.files.names("checkpoint"))
+        for path in (
+            self.files.path / name for kind in ("journal", "log") for name in self.files.names(kind)
+        ):
+            with suppress(FileNotFoundError):
+                changed = path.stat().st_mtime_ns
+                settled = path.name.startswith("log") and time.time_ns() - changed > _CLOCK_GRAIN
+                signature += path.name, changed, settled or zlib.crc32(path.read_bytes())
+        return signature
+
+    def outdated(self) -> bool:
+        with storage_errors(self.files.path):
+            return self._sign() != self._signature
+
+    def sealed_names(self) -> list[str]:
+        state = self.found.state
+        parcels = (parcel for each in state.registry.registrations.values() for parcel in each.ring.parcels)
+        names = {parcel.source.name for parcel in parcels if isinstance(parcel.source, Stowed)}
+        return sorted(names | {part.file.name for part in state.history.stored if isinstance(part, Segment)})
+
+    def contents(self, name: str) -> bytes | None:
+        try:
+            return (self.files.path / name).read_bytes()
+        except FileNotFoundError:
+            if self.files.superseded():
+                raise VanishedError(
+                    f"{self.files.path} keeps changing while it is being read: try again"
+                ) from None
+            return None
+
+
+def retried(attempt: Callable[[], T]) -> T:
+    for _ in range(ATTEMPTS - 1):
+        with suppress(VanishedError):
+            return attempt()
+    return attempt()
+
+
+@attrs.frozen
+class Verification:
+    """What `verify` found. `set_aside` lists the damaged files that a recorder has already moved out of use."""
+
+    files: int
+    samples: int
+    damage: list[Damage]
+    set_aside: list[Damage]
+
+    @property
+    def ok(self) -> bool:
+        return not self.damage
+
+
+def verify(directory: str | os.PathLike[str]) -> Verification:
+    """Checks every frame of every file in use, and that the state can be rebuilt. It changes nothing."""
+    checked: dict[str, list[Damage]] = {}
+
+    def attempt() -> Verification:
+        reading = Reading(Path(directory))
+        files, names = reading.files, reading.sealed_names()
+        lengths = {
+            p.file.name: p.nbytes for p in reading.found.state.history.stored if isinstance(p, Segment)
+        }
+        for name in (name for name in names if name not in checked):
+            data = reading.contents(name) or b""
+            sound_frames(files, name, data)
+            if len(data) < lengths.get(name, 0):
+                files.report(name, len(data))
+            checked[name] = [damage for damage in files.damages() if damage.file == name]
+        damage = {*files.damages(), *(damage for name in names for damage in checked[name])}
+        count = len(names) + sum(map(len, attrs.astuple(reading.image, recurse=False)))
+        samples = sum(part.samples for part in reading.found.state.history.parts)
+        return Verification(count, samples, sorted(damage, key=attrs.astuple), files.set_aside())
+
+    with storage_errors(Path(directory)):
+        return retried(attempt)
+
+
+def backup(directory: str | os.PathLike[str], target: str | os.PathLike[str]) -> None:
+    """Copies a recorder's directory, as it was at one moment, into a new or empty one, while it records."""
+    source, copy = Path(directory), Path(target)
+    open_files(source)
+    if copy.exists() and (not copy.is_dir() or any(copy.iterdir())):
+        raise StorageError(f"{copy} is in use: a backup needs a new or empty directory")
+
+    def attempt() -> Image:
+        reading = Reading(source)
+        copy.mkdir(parents=True, exist_ok=True)
+        names = reading.sealed_names()
+        for name in reversed(names):
+            if not (copy / name).exists() and (data := reading.contents(name)) is not None:
+                _save(copy / name, data)
+        for name in set(Files(copy).names()) - set(names):
+            system.remove(copy / name)
+        return reading.image
+
+    with storage_errors(copy):
+        image = retried(attempt)
+        _copy_others(source, copy)
+        for name, data in (
+            image.journals | image.logs | image.checkpoint
+        ).items():  # whole only with the last
+            _save(copy / name, data)
+        system.sync_directory(copy)
+
+
+def _copy_others(source: Path, copy: Path) -> None:
+    """The SQL store is copied after the positions, so it has every entry that they show as cleared."""
+    import sqlite3
+
+    for path in source.iterdir():
+        if path.suffix == ".sqlite":
+            try:
+                with closing(sqlite3.connect(path)) as old, closing(sqlite3.connect(copy / path.name)) as new:
+                    old.backup(new)
+            except sqlite3.Error as error:
+                raise StorageError(f"{path} cannot be copied: {error}") from error
+        elif path.name == "own-stores":
+            shutil.copytree(path, copy / path.name)
+
+
+def _save(path: Path, data: bytes) -> None:
+    with system.create(path) as file:
+        system.write(file, 0, data)
+        system.sync(file)

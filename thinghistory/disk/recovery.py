@@ -1,0 +1,131 @@
+"""Rebuilds a recorder's state from its directory, changing no file: the newest checkpoint, the log after it,
+and the journal's records that the log does not have yet. It is safe beside a writer."""
+
+import zlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from thinghistory.core import ops, records
+from thinghistory.core.errors import StorageError
+from thinghistory.core.history import History
+from thinghistory.core.spans import Spans
+from thinghistory.core.state import State
+from thinghistory.disk import codec, frames
+from thinghistory.disk.backlog import Stowed
+from thinghistory.disk.files import Files, VanishedError, number_of
+from thinghistory.disk.replay import Replay, replay
+from thinghistory.disk.segments import Segment
+
+ATTEMPTS = 20
+
+
+@attrs.frozen
+class Image:
+    """The files that change, by name, as they were at one moment."""
+
+    journals: dict[str, bytes]
+    checkpoint: dict[str, bytes]
+    logs: dict[str, bytes]
+
+    @classmethod
+    def of(cls, files: Files) -> "Image":
+        """The journal is read first: whatever has left it by then is in the log."""
+        for _ in range(ATTEMPTS):
+            journals = _read(files, files.names("journal"))
+            newest = files.names("checkpoint")[-1:]
+            image = cls(journals, _read(files, newest), _read(files, files.names("log")))
+            if list(image.checkpoint) == files.names("checkpoint")[-1:]:
+                return image
+        raise VanishedError(f"{files.path} keeps changing while it is being read: try again")
+
+
+def _read(files: Files, names: list[str]) -> dict[str, bytes]:
+    contents = {}
+    for name in names:
+        try:
+            contents[name] = (files.path / name).read_bytes()
+        except FileNotFoundError:
+            continue  # the writer is done with it
+        frames.check_version(contents[name], files.path / name)
+    return contents
+
+
+@attrs.frozen
+class Recovered:
+    state: State
+    settings: dict[str, Any]
+    log: Replay
+    log_names: list[str]
+    tail: list[ops.Records]  # applied to the state, but not in the log
+    synced: int  # the checkpoint's serial
+    checkpoint_size: int
+
+
+def recover(files: Files, image: Image) -> Recovered:
+    if not image.checkpoint:
+        raise StorageError(f"{files.path} is not a recorder's directory: it has no checkpoint file")
+    makers: dict[str, Callable[..., Any]] = {"Stowed": partial(Stowed.within, files)}
+    [(name, data)] = image.checkpoint.items()
+    saved = _checkpoint(files, name, data, makers)
+    segments = tuple(Segment(files.sealed(file), *rest) for file, *rest in saved["segments"])
+    history = History(segments, (), Spans(saved["lost"]), saved["relics"])
+    state = State.load(saved["state"], history, dict(saved["parcels"]))
+    logs = {name: data for name, data in image.logs.items() if name >= saved["log"]}
+    log = replay(logs, saved["serial"], makers)
+    for damage in log.damage:
+        files.report(damage.file, damage.offset)
+    for op in log.ops():
+        state.apply(op)
+    tail = _adopt(state, image.journals)
+    files.count_from(state.position[0] + 1)
+    return Recovered(state, saved["settings"], log, list(logs), tail, saved["serial"], len(data))
+
+
+def _checkpoint(
+    files: Files, name: str, data: bytes, makers: dict[str, Callable[..., Any]]
+) -> dict[str, Any]:
+    """It is written twice in its file."""
+    copies = [payload for _, _, payload in sound_frames(files, name, data)]
+    if not copies:
+        raise StorageError(
+            f"{files.path / name} is damaged in both its copies: restore the directory from a backup"
+        )
+    return dict(codec.decode(zlib.decompress(copies[0]), makers))
+
+
+def sound_frames(files: Files, name: str, data: bytes) -> list[tuple[int, int, memoryview]]:
+    """The frames of a file that was written whole. Anything else in it is reported as damage."""
+    if not frames.check_version(data, files.path / name):
+        files.report(name, 0)
+    sound = []
+    for start, end, payload in frames.scan(data):
+        if payload is None:
+            files.report(name, start)
+        else:
+            sound.append((start, end, payload))
+    return sound
+
+
+def _adopt(state: State, journals: dict[str, bytes]) -> list[ops.Records]:
+    """These records came just after the last that the log has, or else when the journal's stamp says."""
+    tail = []
+    now, wall = max([(state.now, state.wall), *map(records.read_stamp, journals.values())])
+    for name, data in journals.items():
+        number, (logged_file, logged_offset) = number_of(name), state.position
+        offset = logged_offset if number == logged_file else records.FIRST_RECORD
+        if number >= logged_file and (sound := records.sound_part(data[offset:], state.catalog)):
+            tail.append(ops.Records(sound, state.next_order, (number, offset + len(sound)), now, wall))
+            state.apply(tail[-1])
+    return tail
+
+
+def open_files(path: Path) -> Files:
+    if not path.is_dir():
+        raise StorageError(
+            f"{path} is not a recorder's directory: it {'is a file' if path.exists() else 'does not exist'}"
+        )
+    return Files(path)

@@ -1,0 +1,225 @@
+"""A directory as its one writer uses it: the lock, the log, the journal's files and checkpoints."""
+
+import mmap
+import os
+import shutil
+import socket
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from thinghistory.core import records
+from thinghistory.core.entries import Entries
+from thinghistory.core.errors import StorageError
+from thinghistory.core.history import History
+from thinghistory.core.ring import Parcel, Ring
+from thinghistory.core.state import State
+from thinghistory.core.table import Table
+from thinghistory.disk import backlog, codec, frames, segments, system
+from thinghistory.disk.files import Files, name_of, number_of, storage_errors
+from thinghistory.disk.log import LEAST_RESERVE, Log, Mark
+from thinghistory.disk.recovery import Image, recover
+
+_LOG_BYTES = 1 << 24
+_LOG_FOLDS = 1500  # replaying one takes about a millisecond
+_INLINE_CELLS = 20_000
+
+
+def default_limit(path: Path) -> int:
+    return shutil.disk_usage(path).total // 2
+
+
+@attrs.define
+class Snapshot:
+    """A checkpoint in the making. The state goes on changing meanwhile."""
+
+    saved: dict[str, Any]
+    history: History
+    series: Table
+    rings: list[tuple[str | None, Ring, list[Parcel]]]  # with the token, if it is persistent
+    mark: Mark
+    journal: int
+    stowed: list[list[Parcel]] = attrs.Factory(list)
+
+
+class Storage:
+    def __init__(self, path: Path, settings: dict[str, Any], defaults: dict[str, Any]) -> None:
+        """Opens or makes the directory. `settings` replace the stored ones, and `defaults` start a new one."""
+        with storage_errors(path):
+            path.mkdir(parents=True, exist_ok=True)
+            self.files = Files(path)
+            for name in self.files.names(
+                "checkpoint"
+            ):  # a newer format is refused before anything is touched
+                with suppress(FileNotFoundError), (path / name).open("rb") as file:
+                    frames.check_version(file.read(len(frames.HEADER)), path / name)
+            self.log = Log(self.files, 0, 0)
+            self._lock = _lock(path)
+            try:
+                self._open(settings, defaults)
+            except BaseException:
+                self.close()
+                raise
+
+    def _open(self, settings: dict[str, Any], defaults: dict[str, Any]) -> None:
+        self.files = Files(self.files.path)
+        self.log, self.state, self._checkpoint_size = Log(self.files, 0, 0), State(), 0
+        self.settings, stored, image = defaults | settings, {}, Image.of(self.files)
+        logged = (any(log[len(frames.HEADER) :]) for log in image.logs.values())
+        if image.checkpoint or self.files.names("history") or any(logged):
+            found = recover(self.files, image)
+            self.state, stored, self._checkpoint_size = found.state, found.settings, found.checkpoint_size
+            self.settings, self.log = stored | settings, Log(self.files, found.log.serial, found.synced)
+            self.log.size, self.log.folds = found.log.size, len(found.log.transactions)
+            if found.log.clean:
+                self.log.resume(found.log_names, found.log.end)
+            for op in found.tail:
+                self.log.append_or_owe(op)
+        self.limit = self.settings["history_limit"] or default_limit(self.files.path)
+        self.stale = self.settings != stored or bool(self.files.damage)
+
+    def new_journal(self, size: int) -> tuple[int, mmap.mmap]:
+        """A mapped file that is written and synced throughout. So a full disk shows here, not as a fault in a
+        later store to memory, and after a power cut a page that never landed is told from one that did."""
+        with storage_errors(self.files.path):
+            self.log.hold(3 * size + LEAST_RESERVE)
+            with self.files.creating(name := self.files.new_name("journal")) as file, file:
+                system.write(file, len(frames.HEADER), records.UNWRITTEN * (size // 8 - 2))
+                system.sync(file)
+                buffer = mmap.mmap(file.fileno(), size)
+        return number_of(name), buffer
+
+    def drop_journals(self, before: int) -> None:
+        with suppress(OSError):
+            for name in self.files.names("journal"):
+                if number_of(name) < before:
+                    self.files.remove(name)
+
+    def keep(self, parts: Iterable[Entries]) -> list[Any]:
+        """A new registration's first entries: as they are if they are few, else as parcels on disk."""
+        held, parts = [], filter(len, parts)
+        for entries in parts:
+            held.append(entries)
+            if sum(len(each.cells) for each in held) > _INLINE_CELLS:
+                break
+        else:
+            return held
+        with storage_errors(self.files.path):
+            with self.files.writing(self.files.new_name("backlog")) as writer:
+                stowed = [
+                    p
+                    for each in chain(held, parts)
+                    for p in backlog.stow(writer, [Parcel(1, len(each), each)])
+                ]
+            system.sync_directory(self.files.path)
+        return stowed
+
+    @property
+    def pressure(self) -> float:
+        """From 1 on, a checkpoint is due."""
+        waiting = sum(part.nbytes for part in self.state.history.recent)
+        log_bytes = max(_LOG_BYTES, 2 * self._checkpoint_size)
+        shares = (
+            self.log.size / log_bytes,
+            self.log.folds / _LOG_FOLDS,
+            waiting / max(self.limit / 4, 1 << 15),
+        )
+        return max(*shares, self.stale or not self.log.usable)
+
+    def begin(self) -> Snapshot:
+        """The first of a checkpoint's three steps. It and the last need the state to stand still."""
+        state = self.state
+        saved = state.save()
+        rings = [
+            (r.token if r.parameters.persistent else None, r.ring, list(r.ring.parcels))
+            for r in state.registry.registrations.values()
+            if r.ring.parcels
+        ]
+        with storage_errors(self.files.path):
+            mark = self.log.rotate()
+        state.history = attrs.evolve(state.history, stored=state.history.parts, recent=())
+        return Snapshot(saved, state.history, saved["catalog"].series, rings, mark, state.position[0])
+
+    def write(self, snapshot: Snapshot, *, final: bool) -> None:
+        """`final` leaves out the entries that do not outlive the recorder."""
+        files, deleted = self.files, int((~snapshot.series.live).sum())
+        with storage_errors(files.path):
+            purge = deleted != self.settings["purged"]
+            snapshot.history = history = segments.settle(
+                snapshot.history, files, self.limit, snapshot.series, purge=purge
+            )
+            snapshot.rings = [ring for ring in snapshot.rings if ring[0] or not final]
+            snapshot.stowed = self._stow([parcels for _, _, parcels in snapshot.rings])
+            contents: dict[str, Any] = {
+                "settings": self.settings | {"purged": deleted},
+                "log": snapshot.mark.name,
+                "serial": snapshot.mark.serial,
+                "state": snapshot.saved,
+                "segments": [part.save() for part in history.stored if isinstance(part, segments.Segment)],
+                "lost": history.lost.slots,
+                "relics": history.relics,
+                "parcels": [
+                    (ring[0], parcels)
+                    for ring, parcels in zip(snapshot.rings, snapshot.stowed, strict=True)
+                    if ring[0]
+                ],
+            }
+            payload = zlib.compress(codec.encode(contents), 1)
+            with files.writing(name := files.new_name("unfinished")) as writer:
+                writer.add(payload)
+                writer.add(payload)
+            system.sync_directory(files.path)
+            system.rename(files.path / name, files.path / name_of("checkpoint", number_of(name)))
+            system.sync_directory(files.path)
+        self.settings, self._checkpoint_size, self.stale = contents["settings"], writer.size, False
+        self.log.checkpointed(snapshot.mark)
+
+    def _stow(self, rings: list[list[Parcel]]) -> list[list[Parcel]]:
+        if not any(isinstance(parcel.source, Entries) for parcels in rings for parcel in parcels):
+            return rings
+        with self.files.writing(self.files.new_name("backlog")) as writer:
+            return [backlog.stow(writer, parcels) for parcels in rings]
+
+    def finish(self, snapshot: Snapshot) -> None:
+        self.state.history = attrs.evolve(snapshot.history, recent=self.state.history.recent)
+        for (_, ring, _), stowed in zip(snapshot.rings, snapshot.stowed, strict=True):
+            ring.swap(stowed)
+        snapshot.rings = []
+
+    def sweep(self, snapshot: Snapshot) -> None:
+        """Removes what the checkpoint has made needless, and what earlier writers left unfinished."""
+        with suppress(OSError):
+            names = self.files.names()
+            newest, used = self.files.names("checkpoint")[-1], self.files.in_use()
+            for name in names:
+                kind = name.partition("-")[0]
+                if name < {"checkpoint": newest, "log": snapshot.mark.name}.get(kind, "") or (
+                    kind in ("history", "backlog", "unfinished") and name not in used
+                ):
+                    self.files.remove(name)
+        self.drop_journals(snapshot.journal)
+
+    def close(self) -> None:
+        self.log.close()
+        self._lock.release()
+
+
+def _lock(path: Path) -> Any:
+    import filelock
+
+    lock, holder = filelock.FileLock(path / "lock", thread_local=False), path / "holder"
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        name = holder.read_text("utf-8", "replace").strip() if holder.exists() else ""
+        raise StorageError(
+            f"{path} is being recorded to by {name or 'another recorder'}: close that, or open it with read_only=True"
+        ) from None
+    with suppress(OSError):  # a full disk must not keep the recorder from opening
+        holder.write_text(f"process {os.getpid()} on {socket.gethostname()}\n", "utf-8")
+    return lock

@@ -1,0 +1,57 @@
+"""The calls that change files. Each platform's way stands here, and only here."""
+
+import os
+import sys
+from io import FileIO
+from pathlib import Path
+
+
+def create(path: Path) -> FileIO:
+    return FileIO(path, "x+")
+
+
+def write(file: FileIO, offset: int, data: bytes) -> None:
+    file.seek(offset)
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+def allocate(file: FileIO, offset: int, size: int) -> None:
+    """Grows the file to `size`, in space that later writes can count on."""
+    if sys.platform == "linux":
+        os.posix_fallocate(file.fileno(), offset, size - offset)
+    else:
+        write(file, offset, bytes(size - offset))
+
+
+def truncate(file: FileIO, size: int) -> None:
+    file.truncate(size)
+
+
+def sync(file: FileIO) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        fcntl.fcntl(file, fcntl.F_FULLFSYNC)  # fsync leaves the data in the drive's cache there
+    elif sys.platform == "linux":
+        os.fdatasync(file)
+    else:
+        os.fsync(file)
+
+
+def sync_directory(path: Path) -> None:
+    if sys.platform != "win32":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def rename(path: Path, target: Path) -> None:
+    path.replace(target)
+
+
+def remove(path: Path) -> None:
+    path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The recorder that callers use, and the threads and clocks around the core."""

@@ -1,0 +1,49 @@
+"""A job that runs on a thread of its own, which exists only while there is work."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+logger = logging.getLogger("thinghistory")
+
+_LINGER = 5.0  # seconds
+_RETRY = 1.0
+
+
+class Background:
+    """`job` gives the seconds after which it wants to run again, or None to wait for `poke`."""
+
+    def __init__(self, name: str, job: Callable[[], float | None]) -> None:
+        self._name, self._job = name, job
+        self._poked, self._lock = threading.Event(), threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._stopped = False
+
+    def poke(self) -> None:
+        with self._lock:
+            self._poked.set()
+            if self._thread is None and not self._stopped:
+                self._thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+                self._thread.start()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped, thread = True, self._thread
+            self._poked.set()
+        if thread and thread is not threading.current_thread():
+            thread.join()
+
+    def _run(self) -> None:
+        pause: float | None = None
+        while True:
+            self._poked.wait(_LINGER if pause is None else min(pause, 86_400))
+            with self._lock:
+                if self._stopped or (pause is None and not self._poked.is_set()):
+                    self._thread = None
+                    return
+                self._poked.clear()
+            try:
+                pause = self._job()
+            except Exception:
+                logger.exception("%s failed, and will try again", self._name)
+                pause = _RETRY

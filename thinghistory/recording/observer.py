@@ -1,0 +1,35 @@
+"""The engine of a read-only recorder. It follows a directory that another process may be writing to."""
+
+from pathlib import Path
+
+from thinghistory.core.errors import StorageError
+from thinghistory.core.times import LATEST
+from thinghistory.disk.inspection import Reading
+from thinghistory.disk.storage import default_limit
+from thinghistory.recording.clock import Clock
+from thinghistory.recording.engine import Engine, closed_error
+
+
+class Observer(Engine):
+    def __init__(self, clock: Clock, path: Path) -> None:
+        self.reading = Reading(path)
+        super().__init__(clock, None, self.reading.found.settings["history_limit"] or default_limit(path), 0)
+        self.state = self.reading.found.state
+
+    def _enter(self) -> None:
+        if self.closed:
+            raise closed_error()
+        if self.reading.outdated():
+            self.reading = Reading(self.reading.files.path)
+            self.state = self.reading.found.state
+
+    def check(self) -> None:
+        raise (
+            closed_error() if self.closed else StorageError(f"{self.reading.files.path} was opened read-only")
+        )
+
+    def step(self) -> None:
+        """Closing windows is the writer's job."""
+
+    def _deadline(self) -> int:
+        return LATEST

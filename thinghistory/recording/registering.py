@@ -1,0 +1,92 @@
+"""`Recorder.register`: a new registration, one that resumes, or one that replaces another."""
+
+import secrets
+from contextlib import suppress
+
+import attrs
+
+from thinghistory.core import ops
+from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
+from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.recipe import Recipe, computing_part
+from thinghistory.core.registry import Registration
+from thinghistory.core.seeding import Seeding
+from thinghistory.recording.engine import Engine
+
+
+def checked_parameters(parameters: HistoryParameters | None) -> HistoryParameters:
+    if parameters is None:
+        return HistoryParameters()
+    if not isinstance(parameters, HistoryParameters):
+        raise InvalidTypeError(f"parameters must be HistoryParameters, not {type(parameters).__name__}")
+    return parameters
+
+
+def resolved(parameters: HistoryParameters, *, named: bool, has_directory: bool) -> HistoryParameters:
+    """The parameters with `persistent` settled, if they can be registered."""
+    if not parameters.sampling_window and Recipe.of(parameters).aggregates:
+        raise InvalidValueError("compute, and a computed key in properties, need a sampling_window")
+    if parameters.persistent and not has_directory:
+        raise InvalidValueError("persistent=True needs a recorder with a directory")
+    if parameters.persistent is None:
+        return attrs.evolve(parameters, persistent=named and has_directory)
+    return parameters
+
+
+def register(
+    engine: Engine, token: str, things: tuple[str, ...], parameters: HistoryParameters, replace: bool
+) -> None:
+    with suppress(StorageError):  # resuming needs no room on the disk
+        engine.mend()
+    with engine as state:
+        engine.check()
+        known = state.registry.registrations.get(token)
+        if known and (known.things, known.parameters) == (things, parameters):
+            known.used = engine.now()
+            return
+        if known and not replace:
+            raise InvalidValueError(
+                f"the token {token!r} is registered with {_difference(known, things, parameters)}: "
+                "pass replace=True to change it"
+            )
+        durable = bool(parameters.persistent or (known and known.feed.persistent))
+        engine.commit(_registering(engine, token, things, parameters, known), durable=durable)
+
+
+def _registering(
+    engine: Engine,
+    token: str,
+    things: tuple[str, ...],
+    parameters: HistoryParameters,
+    known: Registration | None,
+) -> ops.Register:
+    state, now = engine.state, engine.now()
+    identity, first = (known.id, known.ring.last + 1) if known else (secrets.token_hex(8), 1)
+    op = ops.Register(token, identity, things, parameters.to_dict(), 0, None, first, [], now)
+    if known and _work(known.things, known.parameters) == _work(things, parameters):
+        return attrs.evolve(op, feed=known.feed.id)
+    existing = state.existing(things)
+    seeding = Seeding(state, existing, parameters, known, now, engine.clock.time_ns())
+    entries = (
+        engine.storage.keep(seeding.entries()) if engine.storage else list(filter(len, seeding.entries()))
+    )
+    feed = state.registry.feed_for(parameters, existing.tolist())
+    if known and parameters.persistent and not known.feed.persistent:
+        op = attrs.evolve(op, backlog=(known.ring.handed, known.ring.cleared, list(known.ring.parcels)))
+    return attrs.evolve(op, feed=feed, seed=seeding.seed(), entries=entries)
+
+
+def _work(things: tuple[str, ...], parameters: HistoryParameters) -> object:
+    return things, computing_part(parameters), parameters.persistent
+
+
+def _difference(known: Registration, things: tuple[str, ...], parameters: HistoryParameters) -> str:
+    old = {"things": list(known.things)} | known.parameters.to_dict()
+    new = {"things": list(things)} | parameters.to_dict()
+    return "; ".join(
+        f"other {name}"
+        if name == "history_store_parameters"
+        else f"{name} {old.get(name, 'unset')}, not {new.get(name, 'unset')}"
+        for name in old | new
+        if old.get(name) != new.get(name)
+    )

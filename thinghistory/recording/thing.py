@@ -1,0 +1,198 @@
+"""A thing, as its plug-in sees it. `set` and `update` pack one record and append it to the journal.
+
+Their first lines are the hot path, written for speed; all that is unusual goes to `_record`.
+"""
+
+import struct
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from thinghistory.core import records, values
+from thinghistory.core.catalog import Draft
+from thinghistory.core.errors import InvalidTypeError, InvalidValueError
+from thinghistory.core.names import checked_name
+from thinghistory.core.rows import Rows
+from thinghistory.core.times import Instant, checked_ns, instant_ns
+from thinghistory.recording.engine import Engine
+
+if TYPE_CHECKING:
+    from thinghistory.recording.recorder import Recorder
+
+Shape = tuple[tuple[str, ...], tuple[int, ...]]  # names and kinds
+Packer = tuple[Callable[..., bytes], bytes]  # for a record with no packed values: `pack`, and the header
+
+_CODES = {float: "d", np.float64: "d", np.float32: "d", int: "q", np.int64: "q", np.int32: "q", bool: "q"}
+_MOST_SHAPES = 32  # of updates with several values; further ones are recorded value by value
+_MOST_VALUES = 4096
+
+_pack_in_seconds = struct.Struct("<8sdd").pack
+
+
+class Thing:
+    __slots__ = ("_engine", "_floats", "_journal", "_layouts", "_packers", "_recorder", "_shapes", "name")
+
+    def __init__(self, recorder: "Recorder", engine: Engine, name: str) -> None:
+        self.name = name
+        self._recorder, self._engine, self._journal = recorder, engine, engine.journal
+        self._forget()
+
+    def _forget(self) -> None:
+        self._floats: dict[str, bytes] = {}  # the header for a float, timed in seconds
+        self._packers: dict[tuple[object, ...], Packer] = {}  # by the time's type, the names and the types
+        self._layouts: dict[Shape, int] = {}
+        self._shapes = 0
+
+    def __repr__(self) -> str:
+        return f"<Thing {self.name!r}>"
+
+    def set(self, name: str, value: Any, at: Instant | None = None, at_ns: int | None = None) -> None:
+        """Records one value: at the time given, or now."""
+        journal = self._journal
+        try:
+            if type(value) is float and type(at) is float and at_ns is None and -9e9 < at < 9e9:
+                journal.write(_pack_in_seconds(self._floats[name], at, value))
+            else:
+                time = (
+                    at if type(at) is float and at_ns is None and -9e9 < at < 9e9 else self._time(at, at_ns)
+                )
+                pack, header = self._packers[type(time), name, type(value)]
+                journal.write(pack(header, time, value))
+        except (KeyError, TypeError, ValueError, struct.error):
+            pass
+        else:
+            if journal.asleep:
+                self._engine.rouse()
+            return
+        self._record((name,), (value,), at, at_ns)
+
+    def update(self, values: Mapping[str, Any], at: Instant | None = None, at_ns: int | None = None) -> None:
+        """Records several values with one time, all or none."""
+        journal = self._journal
+        try:
+            time = at if type(at) is float and at_ns is None and -9e9 < at < 9e9 else self._time(at, at_ns)
+            cells = values.values()
+            pack, header = self._packers[type(time), *values, *map(type, cells)]
+            journal.write(pack(header, time, *cells))
+        except (AttributeError, KeyError, TypeError, ValueError, struct.error):
+            pass
+        else:
+            if journal.asleep:
+                self._engine.rouse()
+            return
+        if not isinstance(values, Mapping):
+            raise InvalidTypeError(
+                f"values must be a mapping of names to values, not {type(values).__name__}"
+            )
+        self._record(tuple(values), tuple(values.values()), at, at_ns)
+
+    def extend(self, times: ArrayLike, columns: Any) -> None:
+        """Records one update for each row of a mapping of arrays, or of a data frame, all or none."""
+        self._recorder.extend(Rows(self.name, times, columns))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """The property's current value."""
+        return self._current(checked_name(name, "a property's name")).get(name, default)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The current value of each property."""
+        return self._current(None)
+
+    def _current(self, name: str | None) -> dict[str, Any]:
+        with self._engine as state:
+            thing = state.catalog.thing_ids.get(self.name)
+            known = {} if thing is None else state.catalog.properties[thing]
+            series = known.values() if name is None else [known[name]] if name in known else []
+            samples = state.current.of(np.fromiter(series, np.int64))
+            names = [state.catalog.property_names[each] for each in state.catalog.series.name[samples.series]]
+        return dict(zip(names, values.decode(samples).tolist(), strict=True))
+
+    def _time(self, at: Instant | None, at_ns: int | None) -> int:
+        if at_ns is None:
+            return self._engine.clock.time_ns() if at is None else instant_ns(at)
+        if at is not None:
+            raise InvalidValueError("give at or at_ns, not both")
+        return checked_ns(at_ns)
+
+    def _record(
+        self, names: tuple[str, ...], cells: tuple[Any, ...], at: Instant | None, at_ns: int | None
+    ) -> None:
+        time = self._time(at, at_ns)
+        if not names:
+            return self._engine.check()
+        kinds, bits, packed = zip(*map(values.encode, cells, names), strict=True)
+        try:
+            layout = self._layouts.get((names, kinds))
+        except TypeError:  # a name that is no text
+            layout = None
+        if layout is None and (
+            len(names) == 1 or (self._shapes < _MOST_SHAPES and len(names) <= _MOST_VALUES)
+        ):
+            [layout] = self._define([(names, kinds)])
+        if layout is not None and (
+            len(names) == 1 or sum(map(len, filter(None, packed))) <= values.MAX_BYTES
+        ):
+            record = records.encode(layout, time, bits, b"".join(filter(None, packed)))
+            self._remember(layout, names, cells, kinds)
+        else:
+            singles = self._define([((name,), (kind,)) for name, kind in zip(names, kinds, strict=True)])
+            flags = [records.CONTINUED] * (len(names) - 1) + [0]
+            parts = zip(singles, bits, packed, flags, strict=True)
+            record = b"".join(
+                records.encode(each, time, [word], text or b"", flag) for each, word, text, flag in parts
+            )
+        try:
+            self._journal.write(record)
+        except ValueError:
+            pass
+        else:
+            return self._engine.rouse() if self._journal.asleep else None
+        return self._engine.append(record)
+
+    def _remember(
+        self, layout: int, names: tuple[str, ...], cells: tuple[Any, ...], kinds: tuple[int, ...]
+    ) -> None:
+        """Lets the next update of this shape take the hot path."""
+        types = tuple(map(type, cells))
+        if values.UINT in kinds or not _CODES.keys() >= set(types) or (int, *names, *types) in self._packers:
+            return
+        with self._engine.lock:
+            if self._layouts.get((names, kinds)) == layout:  # the thing has not been deleted meanwhile
+                for kind, code, flags in (int, "q", 0), (float, "d", records.IN_SECONDS):
+                    header = records.header(layout, 2 + len(names), flags)
+                    self._packers[kind, *names, *types] = _struct(code, types), header
+                if types == (float,):
+                    self._floats[names[0]] = header
+
+    def _define(self, shapes: list[Shape]) -> list[int]:
+        """The layouts of those shapes, made if they are new."""
+        for names, _ in shapes:
+            for name in names:
+                checked_name(name, "a property's name")
+        engine = self._engine
+        engine.mend()
+        with engine.lock:
+            engine.check()
+            if not self._layouts:
+                self._layouts = engine.state.catalog.layouts_of(self.name)
+            draft = Draft(engine.state.catalog)
+            missing = [shape for shape in shapes if shape not in self._layouts]
+            new = {
+                (n, k): draft.layout(draft.thing(self.name), [*map(str.__str__, n)], k) for n, k in missing
+            }
+            if new:
+                engine.commit(draft.new)
+                self._layouts |= new
+            self._shapes = (
+                sum(len(names) > 1 for names, _ in self._layouts) if len(shapes[0][0]) > 1 else self._shapes
+            )
+            return [self._layouts[shape] for shape in shapes]
+
+
+@lru_cache(maxsize=1024)
+def _struct(time_code: str, types: tuple[type, ...]) -> Callable[..., bytes]:
+    return struct.Struct(f"<8s{time_code}{''.join(_CODES[each] for each in types)}").pack
