@@ -27,6 +27,13 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
 SHAPES = {"10 columns": (10, 2, False), "1 column": (1, 8, False), "10 columns, shuffled": (10, 2, True)}
 
 
+@pytest.fixture(autouse=True)
+def bytecode(monkeypatch, tmp_path_factory):
+    """Both sides start from compiled modules, as after `pip install`."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
+
+
 def write_log(path, megabytes, columns=10, decimals=2, shuffled=False):
     """A row a second. Returns the number of values."""
     rng = np.random.default_rng(1)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.files import staging
+from thinghistory.files import staging, summary
 from thinghistory.files.summary import summarize
 
 START = datetime(2024, 3, 29, tzinfo=UTC)
@@ -24,8 +24,13 @@ def column(batch, key):
     return [entry.values.get(key) for entry in batch]
 
 
-@pytest.mark.parametrize("cells_in_memory", [10**6, 100])
-def test_windows_are_whole_in_any_row_order(save, small_blocks, monkeypatch, cells_in_memory):
+@pytest.mark.parametrize(
+    ("open_windows", "cells_in_memory"),
+    [(10**4, 0), (5, 10**6), (5, 100)],
+    ids=["streamed", "in memory", "on disk"],
+)
+def test_windows_are_whole_in_any_row_order(save, small_blocks, monkeypatch, open_windows, cells_in_memory):
+    monkeypatch.setattr(summary, "MOST_OPEN_WINDOWS", open_windows)
     monkeypatch.setattr(staging, "CELLS_IN_MEMORY", cells_in_memory)
     rng = random.Random(5)
     path = save(log([rng.randrange(6000) for _ in range(300)], [rng.randrange(999) / 10 for _ in range(300)]))
@@ -67,6 +72,7 @@ def test_an_offset_in_the_header_aligns_the_windows(save):
     path = save('"Date Time, GMT-04:00",v\n06/21/16 11:50:13 PM,1\n')
     assert summarize(path, "1d")[0].time.isoformat() == "2016-06-21T00:00:00-04:00"
     assert summarize(path, "1d", tz="UTC")[0].time.isoformat() == "2016-06-22T00:00:00+00:00"
+    assert {entry.time.tzname() for entry in summarize([path, save(log([0], [1]), "b.csv")], "1d")} == {"UTC"}
 
 
 @pytest.mark.parametrize(("step", "count", "window"), [(1, 1400, "30m"), (60, 700, "1d"), (1440, 5, "1d")])

@@ -115,16 +115,22 @@ def summarize(
 
     Without --window it picks a round one that fills a screen.
     """
+    import attrs
+
+    from thinghistory.files.inputs import Inputs
     from thinghistory.files.results import Destination, terminal_report
-    from thinghistory.files.summary import summarizing
+    from thinghistory.files.summary import staged, streamed
 
     destination = Destination(form, output, plot, [Path(file) for file in files])
-    asked, options = _parameters(context, aggregated=True), _read_options(context)
-    with (
-        terminal_report() as report,
-        summarizing([*files], asked, options, report, pick_window=window is None) as (selection, parameters),
-    ):
-        destination.write(selection, parameters, report, window_given=window is not None)
+    asked = _parameters(context, aggregated=True)
+    inputs = Inputs([*files], _read_options(context), asked.properties)
+    with terminal_report() as report:
+        if not plot and (batch := streamed(inputs, asked, report)) is not None:
+            destination.write([batch], report)
+            return
+        with staged(inputs, asked, report, pick_window=window is None) as (selection, parameters):
+            destination.draw(selection, attrs.evolve(asked, timezone=inputs.zone), report)
+            destination.write(selection.scan(parameters), report)
 
 
 @app.command("import")
@@ -199,7 +205,8 @@ def read(
     parameters = _parameters(context, aggregated=window is not None)
     with terminal_report() as report, Recorder(directory, read_only=True) as recorder:
         selection = select(recorder, things or ["*"], start, end, parameters.timezone)
-        destination.write(selection, parameters, report, window_given=window is not None)
+        destination.draw(selection, parameters, report)
+        destination.write(selection.scan(parameters), report)
 
 
 def _parameters(context: typer.Context, *, aggregated: bool) -> "HistoryParameters":

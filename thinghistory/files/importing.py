@@ -13,9 +13,10 @@ from typing import Any
 import attrs
 
 from thinghistory.core.errors import InvalidValueError
+from thinghistory.files.inputs import File, Inputs, listed
 from thinghistory.files.new_values import count_values, new_values
 from thinghistory.files.report import Report
-from thinghistory.files.staging import File, listed, stage
+from thinghistory.files.staging import stage
 from thinghistory.formats.options import ReadOptions, read_options
 from thinghistory.recording.recorder import Recorder
 
@@ -44,8 +45,7 @@ def importing(
     recorder: Recorder, files: list[File], options: ReadOptions, report: Report
 ) -> Iterator[Imported]:
     for file in files:
-        with stage([file], options, report, on_disk=recorder.directory is not None) as staged:
-            source = staged.recorder
+        with stage(Inputs([file], options), report, on_disk=recorder.directory is not None) as source:
             total = source.status()["history"]["samples"]
             _check_room(recorder, source, file)
             added = read = 0

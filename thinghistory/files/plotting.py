@@ -110,6 +110,9 @@ def _drawn(traces: dict[str, dict[str, Trace]], what: str, aggregate: str, timez
     from matplotlib.lines import Line2D
 
     things = sorted({thing for own in traces.values() for thing in own})
+    apart = len(things) > 1 and list(traces) in (["state"], ["value"], ["_value"])  # each has its own unit
+    if apart:
+        traces = {thing: {thing: own[thing]} for own in traces.values() for thing in things}
     columns = 1 if len(traces) <= 6 else 2
     rows = -(-len(traces) // columns)
     picture = Figure((7 + 4 * columns, 1 + max(1.8 * rows, 3.6)), layout="constrained")
@@ -127,6 +130,7 @@ def _drawn(traces: dict[str, dict[str, Trace]], what: str, aggregate: str, timez
         locator = dates.AutoDateLocator(zone(timezone))  # type: ignore[no-untyped-call]
         axes.xaxis.set_major_locator(locator)
         labels = dates.ConciseDateFormatter(locator, zone(timezone))  # type: ignore[no-untyped-call]
+        labels.formats[2] = labels.zero_formats[2] = "%b %d"
         axes.xaxis.set_major_formatter(labels)
         if place < len(traces) - columns:
             axes.tick_params(labelbottom=False)
@@ -134,7 +138,7 @@ def _drawn(traces: dict[str, dict[str, Trace]], what: str, aggregate: str, timez
         else:
             axes.set_xlabel(f"time ({zone(timezone)})")
     picture.suptitle(f"{_label(things[0])}: {what}" if len(things) == 1 else what.capitalize())
-    if len(things) > 1:
+    if len(things) > 1 and not apart:
         keys = [Line2D([], [], color=f"C{place}") for place in range(len(things))]
         picture.legend(keys, list(map(_label, things)), loc="outside lower center", ncols=3, frameon=False)
     return picture

@@ -59,15 +59,14 @@ class Destination:
             )
         return ending.replace("txt", "table")
 
-    def write(
-        self, selection: Selection, parameters: HistoryParameters, report: Report, *, window_given: bool
-    ) -> None:
+    def draw(self, selection: Selection, parameters: HistoryParameters, report: Report) -> None:
         if self._plot:
-            asked = parameters if window_given else attrs.evolve(parameters, sampling_window=0)
-            plotting.save(plotting.figure(selection, asked, report.note), self._plot)
+            plotting.save(plotting.figure(selection, parameters, report.note), self._plot)
+
+    def write(self, batches: Iterable[HistoryBatch], report: Report) -> None:
         with ExitStack() as cleanup:
             file = cleanup.enter_context(self._output.open("wb")) if self._output else sys.stdout.buffer
-            self._write(_watched(selection.scan(parameters), report, not file.isatty()), file)
+            self._write(_watched(batches, report, not file.isatty()), file)
             file.flush()
 
     def _write(self, batches: Iterable[HistoryBatch], file: IO[bytes]) -> None:

@@ -1,4 +1,8 @@
-"""Summarizes files: one whole entry for each window, whatever their size and the order of their rows."""
+"""Summarizes files: one whole entry for each window, whatever their size and the order of their rows.
+
+Where the windows are few, a consumer holds them all open to the end, and no raw value needs to be kept.
+Otherwise the values are staged, and read back in order of time.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,16 +12,19 @@ import attrs
 
 from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.hints import nearest
-from thinghistory.core.names import matches
 from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.recipe import Recipe
 from thinghistory.core.times import Duration
 from thinghistory.files.extent import USUAL_AGGREGATES, Selection, round_window
+from thinghistory.files.inputs import File, Inputs, listed
 from thinghistory.files.report import Report
-from thinghistory.files.staging import File, listed, stage
-from thinghistory.formats.options import ReadOptions, read_options
-from thinghistory.formats.writing import property_of
+from thinghistory.files.staging import stage
+from thinghistory.formats.options import read_options
+from thinghistory.recording.clock import ManualClock
+from thinghistory.recording.recorder import Recorder
 
+MOST_OPEN_WINDOWS = 90_000
+_MOST_OPEN_CELLS = 1_000_000
 _ROWS_ON_A_SCREEN = 48
 
 
@@ -47,63 +54,58 @@ def summarize(
         max_hold=max_hold,
         meter=meter,
     )
-    with summarizing(listed(files), parameters, reading, Report(), pick_window=window is None) as (
-        selection,
-        parameters,
-    ):
+    inputs = Inputs(listed(files), reading, parameters.properties)
+    if (batch := streamed(inputs, parameters, Report())) is not None:
+        return batch
+    with staged(inputs, parameters, Report(), pick_window=window is None) as (selection, parameters):
         return HistoryBatch.concat(selection.scan(parameters))
 
 
+def streamed(inputs: Inputs, parameters: HistoryParameters, report: Report) -> HistoryBatch | None:
+    """The summary, or `None` where it needs staging. The clock stands still, so no window closes early."""
+    if not parameters.sampling_window or Recipe.of(parameters).carries or not inputs.repeatable:
+        return None
+    notes: list[str] = []
+    consumer = zone = None
+    with Recorder(clock=ManualClock(0), history_limit=1 << 20) as recorder:
+        for rows, done in inputs.rows(attrs.evolve(report, note=notes.append)):
+            if consumer is None:
+                zone = inputs.zone
+                consumer = recorder.register("*", attrs.evolve(parameters, timezone=zone))
+            recorder.extend(rows)
+            if _has_too_many_windows(recorder, done) or consumer.get_thing_history(1):
+                return None
+        if consumer is None or zone != inputs.zone:
+            return None
+        recorder.close_windows()
+        for note in notes:
+            report.note(note)
+        return consumer.get_thing_history(0)
+
+
+def _has_too_many_windows(recorder: Recorder, done: float) -> bool:
+    """Whether it will have, if the rest of the files is like the share `done`."""
+    status = recorder.status()
+    windows = status["open_windows"] / max(done, 0.01)
+    return bool(
+        windows > MOST_OPEN_WINDOWS or windows * status["properties"] > _MOST_OPEN_CELLS * status["things"]
+    )
+
+
 @contextmanager
-def summarizing(
-    files: list[File],
-    parameters: HistoryParameters,
-    options: ReadOptions,
-    report: Report,
-    *,
-    pick_window: bool,
+def staged(
+    inputs: Inputs, parameters: HistoryParameters, report: Report, *, pick_window: bool
 ) -> Iterator[tuple[Selection, HistoryParameters]]:
     """The files' values, and `parameters` completed by what the files say."""
-    wanted = _Wanted(parameters.properties)
-    with stage(files, options, report, wanted) as staged:
-        wanted.check()
-        if not staged.recorder.things():
-            raise InvalidValueError(f"{', '.join(map(str, files))}: no row has both a time and a value")
-        selection = Selection(staged.recorder)
-        if not options.tz and len(staged.zones) == 1:
-            parameters = attrs.evolve(parameters, timezone=next(iter(staged.zones)))
+    with stage(inputs, report) as recorder:
+        if not recorder.things():
+            raise InvalidValueError(
+                f"{', '.join(map(str, inputs.files))}: no row has both a time and a value"
+            )
+        selection = Selection(recorder)
+        parameters = attrs.evolve(parameters, timezone=inputs.zone)
         if pick_window:
             window = round_window(*selection.extent(), _ROWS_ON_A_SCREEN)
             report.note(f"the windows are {window} long; --window sets another length")
             parameters = attrs.evolve(parameters, sampling_window=window)
         yield selection, parameters
-
-
-@attrs.define
-class _Wanted:
-    """Tells which properties need to be read, and remembers those that it was asked about."""
-
-    _patterns: tuple[str, ...] | None
-    _seen: dict[str, list[str]] = attrs.Factory(dict)
-
-    def __call__(self, name: str) -> bool:
-        if self._patterns is None:
-            return True
-        if name not in self._seen:
-            self._seen[name] = [
-                pattern
-                for pattern in self._patterns
-                if any(
-                    matches(each, key)
-                    for each in (pattern, property_of(pattern))
-                    for key in (name, f"[{name}]")
-                )
-            ]
-        return bool(self._seen[name])
-
-    def check(self) -> None:
-        for pattern in self._patterns or ():
-            if self._seen and not any(pattern in found for found in self._seen.values()):
-                raise InvalidValueError(
-                    f"there is no property {pattern!r}; the nearest is {nearest(pattern, self._seen)!r}"
-                )

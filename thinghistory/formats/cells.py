@@ -87,8 +87,8 @@ class CellReader:
             if whole.null_count() == numbers.null_count():
                 return whole
             self._fractional.add(name)
-        floats = numbers.to_numpy()
-        fits = np.fmax.reduce(floats) < _EXACT_FLOATS and np.fmin.reduce(floats) > -_EXACT_FLOATS
+        sizes = (abs(each) for each in (numbers.min(), numbers.max()) if isinstance(each, float))
+        fits = max(sizes, default=0) < _EXACT_FLOATS
         return numbers if fits or not _too_long(texts, numbers).any() else None
 
     def _each(self, name: str, texts: pl.Series, counts: NDArray[np.intp]) -> Column:

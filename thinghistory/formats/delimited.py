@@ -25,7 +25,9 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 
 def read_table(source: Source) -> Table:
-    lines = list(islice((line for block in source.blocks() for line in io.StringIO(block.text)), SAMPLE_ROWS))
+    lines = list(
+        islice((line.decode() for block in source.blocks() for line in io.BytesIO(block.data)), SAMPLE_ROWS)
+    )
     sizes = np.cumsum([len(line) for line in lines])
     lines = lines[: max(int(np.searchsorted(sizes, _SAMPLE_CHARACTERS)), 8)]
     separator = _separator(lines)
@@ -80,13 +82,13 @@ def _from_line(blocks: Iterator[Block], line: int) -> Iterator[Block]:
     for block in blocks:
         if block.line >= line:
             yield block
-        elif text := block.text.split("\n", line - block.line)[-1]:
-            yield Block(text, line, block.done)
+        elif data := block.data.split(b"\n", line - block.line)[-1]:
+            yield Block(data, line, block.done)
 
 
 def _chunks(blocks: Iterator[Block], separator: str, names: list[str]) -> Iterator[Chunk]:
     for block in blocks:
-        frame = _cut_regular(block.text.encode(), separator, len(names))
+        frame = _cut_regular(block.data, separator, len(names))
         if frame is None:
             yield _cut_irregular(block, blocks, separator, names)
         else:
@@ -124,7 +126,7 @@ def _cut_irregular(block: Block, later: Iterator[Block], separator: str, names: 
 
     def feed() -> Iterator[str]:
         nonlocal ended
-        for more in chain([Block("", 0, 0)], later):
+        for more in chain([Block(b"", 0, 0)], later):
             waiting.extend(io.StringIO(more.text))
             while waiting:
                 yield waiting.popleft()

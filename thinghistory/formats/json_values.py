@@ -30,7 +30,7 @@ class Values:
     """Iterates over (line, value). The items of an array of objects or arrays count as values."""
 
     def __init__(self, source: Source) -> None:
-        self._pieces = source.texts()
+        self._pieces = source.pieces()
         self._text, self._at, self._line = "", 0, 1
         self._ended = False
         self.done = 0.0
@@ -75,7 +75,7 @@ class Values:
                 self._ended = True
             else:
                 pieces.append(piece.text)
-                size, self.done = size + len(piece.text), piece.done
+                size, self.done = size + len(pieces[-1]), piece.done
         self._text, self._at = "".join(pieces), 0
 
     def _value(self) -> Any:

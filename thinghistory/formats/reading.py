@@ -83,7 +83,7 @@ def _table(source: Source, suffix: str, options: ReadOptions) -> Table | None:
     for magic, what in _UNSUPPORTED.items():
         if head.startswith(magic):
             raise InvalidValueError(f"it is {what}")
-    start = next(source.texts()).text[:65536]
+    start = next(source.pieces()).data[:65536].decode(errors="ignore")
     if _JSON.match(start):
         return json_records.read_table(source, options.sheet)
     lines = [line.strip() for line in start.split("\n") if line.strip() and not line.startswith("#")][:20]
@@ -106,8 +106,9 @@ def _points(
         )
     bad = BadRows(options.skip_bad_rows)
     for block in _whole_points(source.blocks()):
-        data = block.text.encode()
-        for rows in line_protocol.parse(data, options.time_format, first_line=block.line, on_bad_lines=bad):
+        for rows in line_protocol.parse(
+            block.data, options.time_format, first_line=block.line, on_bad_lines=bad
+        ):
             if columns := {name: cells for name, cells in rows.columns.items() if wanted(name)}:
                 yield attrs.evolve(rows, columns=columns), block.done
     bad.write_note(note)
@@ -115,14 +116,14 @@ def _points(
 
 def _whole_points(blocks: Iterator[Block]) -> Iterator[Block]:
     """Blocks that do not end within a string that has line breaks."""
-    rest = Block("", 1, 0)
+    rest = Block(b"", 1, 0)
     for block in blocks:
-        text, line = rest.text + block.text, rest.line if rest.text else block.line
+        text, line = rest.text + block.text, rest.line if rest.data else block.line
         if line == 1:
             text = re.sub(_EXPORT_STATEMENT, "", text[:4096]) + text[4096:]
         found = pl.Series([text]).str.extract_all(line_grammar.UNFINISHED_POINT)[0] if '"' in text else []
         unfinished = found[0] if len(found) and len(found[0]) < MAX_LINE else ""
         text = text.removesuffix(unfinished)
-        rest = Block(unfinished, line + text.count("\n") if unfinished else 0, 1)
-        yield Block(text, line, block.done)
+        rest = Block(unfinished.encode(), line + text.count("\n") if unfinished else 0, 1)
+        yield Block(text.encode(), line, block.done)
     yield rest

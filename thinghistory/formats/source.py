@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 import attrs
+import numpy as np
 
 from thinghistory.core.errors import InvalidValueError
 
@@ -25,11 +26,15 @@ _HIGH_BYTES = bytes(range(128, 256))
 
 @attrs.frozen
 class Block:
-    """Text whose line ends are all `\\n`, the number of its first line, and the share of the file read."""
+    """UTF-8 whose line ends are all `\\n`, the number of its first line, and the share of the file read."""
 
-    text: str
+    data: bytes
     line: int
     done: float
+
+    @property
+    def text(self) -> str:
+        return self.data.decode()
 
 
 @attrs.frozen
@@ -47,45 +52,36 @@ class Source:
         with self._unzipped() as (stream, file):
             return self.path if stream is file else _spooled(stream, self._cleanup)
 
-    def texts(self) -> Iterator[Block]:
-        """The text in pieces that may end anywhere. NULs, which loggers leave after a power cut, go."""
-        newlines = io.IncrementalNewlineDecoder(None, translate=True)
-        encoding, decoder, line = self.encoding, None, 1
+    def pieces(self) -> Iterator[Block]:
+        """The text, cut between any characters. NULs, which loggers leave after a power cut, are dropped."""
+        decoder, line, after_return = _Decoder(self.encoding), 1, False
         size = max(self.path.stat().st_size, 1)
         with self._unzipped() as (stream, file):
             while True:
-                raw = stream.read(BLOCK_BYTES)
-                if encoding is None and (not raw.isascii() or (line == 1 and b"\0" in raw[:4])):
-                    raw += stream.readline(4096)
-                    encoding = _detected(raw)
-                if encoding and not decoder:
-                    decoder = codecs.getincrementaldecoder(encoding)()
-                try:
-                    text = decoder.decode(raw, not raw) if decoder else raw.decode()
-                except UnicodeError as error:
-                    line += raw.count(b"\n", 0, getattr(error, "start", 0))
-                    raise InvalidValueError(
-                        f"line {line}: it is not {encoding} text; name the encoding with --encoding"
-                    ) from None
-                text = newlines.decode(text.replace("\0", "").replace("\ufeff", ""), not raw)
-                yield Block(text, line, min(file.tell() / size, 1))
-                line += text.count("\n")
+                raw = stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES // 1000)
+                data = decoder.as_utf8(raw, line)
+                data = data.replace(b"\0", b"") if b"\0" in data else data
+                data, after_return = data.removeprefix(b"\n" * after_return), data.endswith(b"\r")
+                if b"\r" in data:
+                    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                yield Block(data, line, min(file.tell() / size, 1))
+                line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))  # quicker than count()
                 if not raw:
                     return
 
     def blocks(self) -> Iterator[Block]:
-        """The text in pieces of whole lines."""
-        rest, line = "", 1
-        for piece in self.texts():
-            end, line = piece.text.rfind("\n") + 1, piece.line
-            if len(rest) + (piece.text.find("\n") if end else len(piece.text)) > MAX_LINE:
+        """The text, cut between lines."""
+        rest, line = b"", 1
+        for piece in self.pieces():
+            end, line = piece.data.rfind(b"\n") + 1, piece.line
+            if len(rest) + (piece.data.find(b"\n") if end else len(piece.data)) > MAX_LINE:
                 raise InvalidValueError(f"line {line}: it is longer than the limit of {MAX_LINE >> 20} MiB")
             if end:
-                yield Block(rest + piece.text[:end], line, piece.done)
-                rest = ""
-            rest += piece.text[end:]
+                yield Block(rest + piece.data[:end], line, piece.done)
+                rest = b""
+            rest += piece.data[end:]
         if rest:
-            yield Block(rest + "\n", line, 1)
+            yield Block(rest + b"\n", line, 1)
 
     @contextmanager
     def _unzipped(self) -> Iterator[tuple[io.BufferedIOBase, io.BufferedIOBase]]:
@@ -120,11 +116,32 @@ def _spooled(stream: IO[bytes] | io.BufferedIOBase, cleanup: ExitStack) -> Path:
     return path
 
 
-def _detected(raw: bytes) -> str:
+class _Decoder:
+    """Leaves the encoding open while the text is ASCII: the first accent may be on the last line."""
+
+    def __init__(self, encoding: str | None) -> None:
+        self._encoding = encoding
+        self._decoder: codecs.IncrementalDecoder | None = None
+
+    def as_utf8(self, raw: bytes, line: int) -> bytes:
+        if not self._encoding and raw.isascii() and (line > 1 or b"\0" not in raw[:4]):
+            return raw
+        self._encoding = self._encoding or _detected(raw, at_start=line == 1)
+        self._decoder = self._decoder or codecs.getincrementaldecoder(self._encoding)()
+        try:
+            return self._decoder.decode(raw, not raw).replace("\ufeff", "").encode()
+        except UnicodeError as error:
+            line += raw.count(b"\n", 0, getattr(error, "start", 0))
+            raise InvalidValueError(
+                f"line {line}: it is not {self._encoding} text; name the encoding with --encoding"
+            ) from None
+
+
+def _detected(raw: bytes, *, at_start: bool) -> str:
     """The detector judges prose, and its ranking of a table's few words is chance: UTF-8 wins if it fits."""
     from charset_normalizer import from_bytes
 
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in raw[:4]:
+    if at_start and (raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in raw[:4]):
         sample, allowed = raw[: min(len(raw), 4096) & ~1], ["utf_16", "utf_16_le", "utf_16_be"]
     else:
         sample, allowed = raw.rstrip(_HIGH_BYTES) if len(raw) > BLOCK_BYTES else raw, ["utf_8", "cp1252"]
