@@ -1,0 +1,1 @@
+"""The service: one recorder with its HTTP API, its page, plug-ins and aggregators."""

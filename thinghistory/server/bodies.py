@@ -1,0 +1,98 @@
+"""Request bodies, read within a limit that also holds after unzipping, and JSON answers."""
+
+import codecs
+import zlib
+from typing import Any
+
+import orjson
+from fastapi import Request, Response
+
+from thinghistory.core.batch import jsonable
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.server.problems import Refusal
+
+MAX_BYTES = 32 << 20
+MAX_CONTAINERS = 1_000_000  # parsed, an empty array takes twenty times the room of its text
+MAX_GZIP_MEMBERS = 1000
+
+
+async def read_body(request: Request) -> bytes:
+    """The body, unzipped. Reading stops at the limit."""
+    encoding = request.headers.get("content-encoding", "").strip().lower()
+    if encoding not in ("", "identity", "gzip"):
+        raise Refusal(415, f"Content-Encoding must be gzip or identity, not {encoding!r:.40}")
+    _check_size(int(request.headers.get("content-length", 0)))
+    unzipper = _Unzipper() if encoding == "gzip" else None
+    pieces, received = [], 0
+    async for piece in request.stream():
+        _check_size(received := received + len(piece))
+        pieces.append(unzipper.feed(piece) if unzipper else piece)
+    if unzipper and received and not unzipper.finished:
+        raise InvalidValueError("the body is not valid gzip: it is cut short")
+    return b"".join(pieces)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise Refusal(413, f"a body is {MAX_BYTES >> 20} MiB at most, after unzipping: send it in parts")
+
+
+class _Unzipper:
+    def __init__(self) -> None:
+        self._member = zlib.decompressobj(wbits=31)
+        self._size = self._members = 0
+
+    @property
+    def finished(self) -> bool:
+        return self._member.eof
+
+    def feed(self, data: bytes) -> bytes:
+        pieces = []
+        while data:
+            if self._member.eof:
+                self._member, self._members = zlib.decompressobj(wbits=31), self._members + 1
+                if self._members >= MAX_GZIP_MEMBERS:
+                    raise Refusal(413, f"a gzip body has {MAX_GZIP_MEMBERS:,} members at most")
+            try:
+                pieces.append(self._member.decompress(data, MAX_BYTES + 1 - self._size))
+            except zlib.error as error:
+                raise InvalidValueError(f"the body is not valid gzip: {error}") from None
+            self._size += len(pieces[-1])
+            _check_size(self._size)
+            data = self._member.unused_data
+        return b"".join(pieces)
+
+
+def parse_json(body: bytes) -> Any:
+    if len(body) > MAX_CONTAINERS and body.count(b"[") + body.count(b"{") > MAX_CONTAINERS:
+        raise Refusal(413, f"a body has {MAX_CONTAINERS:,} objects and arrays at most: send it in parts")
+    try:
+        return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        raise InvalidValueError(f"the body is not valid JSON: {error}") from None
+
+
+async def read_json(request: Request) -> Any:
+    return parse_json(await read_body(request))
+
+
+def json_response(content: Any, status: int = 200) -> Response:
+    """Bytes become base64, and non-finite floats null, as in an entry."""
+    text = orjson.dumps(content, default=_bytes_as_text, option=orjson.OPT_UTC_Z)
+    return Response(text, status, media_type="application/json")
+
+
+def _bytes_as_text(value: Any) -> Any:
+    if not isinstance(value, bytes):
+        raise TypeError
+    return jsonable(value)
+
+
+def takes(schema: dict[str, Any], media_type: str = "application/json") -> dict[str, Any]:
+    """The `openapi_extra` of a route that reads its own body."""
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+
+
+def gives(schema: dict[str, Any], status: int = 200) -> dict[int | str, dict[str, Any]]:
+    """The `responses` of a route that makes its own answer."""
+    return {status: {"content": {"application/json": {"schema": schema}}}}
