@@ -66,6 +66,7 @@ SAVED = {
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "groups above": ",inside,\n" + CLEAN,
     "units": "time,temp °C,state\n,°C,-\n" + BODY,
+    "units under a foreign name": "Aika ja päivä,temp °C,state\nlocal,C,text\n" + BODY,
     "toa5": '"TOA5","Site","CR1000","63162","Std.27"\nTIMESTAMP,temp °C,state\nTS,Deg C,""\n"",Avg,Smp\n'
     + BODY,
     "logger restarted": CLEAN.replace(C, "time,temp °C,state\n" + C),
@@ -169,6 +170,12 @@ def test_a_decimal_mark_in_doubt_is_asked_for(save, small_blocks, text, first):
     with pytest.raises(InvalidValueError, match="may be a fraction or thousands; give --decimal"):
         read(save(text))
     assert values(read(save(text), decimal="comma"))[0] == first
+
+
+def test_a_first_row_with_a_bad_time_is_not_taken_for_units(save):
+    for text in f"time,a,b\n0,1,\n{A},2,3\n", f"time,door\nearlier,open\n{A},shut\n":
+        with pytest.raises(InvalidValueError, match="line 2"):
+            read(save(text))
 
 
 def test_things(save):

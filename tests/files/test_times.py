@@ -42,6 +42,8 @@ def times(save):
         "14 Mar 2024 18:00",
         "14-MAR-24 18:00",
         "14 March 2024 18:00",
+        "14. März 2024 18:00",
+        "14 de marzo de 2024 18:00",
         "March 14th, 2024 at 6:00 PM",
         "14Mar2024:18:00:00",
         "Thu, 14 Mar 2024 18:00:00 GMT",
@@ -203,6 +205,15 @@ def test_which_zone_a_time_is_read_in(times, monkeypatch):
     assert times(cell, tz="Europe/Berlin", input_tz="+01:00") == [ns("2024-07-01T11")]
     assert times(cell, header=hobo) == times(cell, header=hobo, tz="Asia/Tokyo") == [ns("2024-07-01T16")]
     assert times(cell, header=hobo, input_tz="UTC") == [ns("2024-07-01T12")]
+
+
+def test_a_zone_elsewhere_in_the_file_is_noted(times):
+    notes = []
+    assert times("2024-07-01 12:00", header="Date-Time (EDT)", notes=notes) == [ns("2024-07-01T16")]
+    assert times("2024-07-01 12:00;EDT", header="time;tz_cd", notes=notes) == [ns("2024-07-01T12")]
+    times("2024-07-01 12:00;EDT", header="time;tz_cd", notes=notes, tz="-04:00")
+    [note] = notes
+    assert "it mentions EDT, and its times were read as UTC" in note
 
 
 def test_an_abbreviation_of_several_zones_is_asked_about(times):

@@ -23,7 +23,7 @@ Row = Sequence[str]
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,:]*(?:[eE][+-]?\d+)?")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.*[°º℃].*|(?:[µμmk]?g|m|km|W)/\S+|deg.*|volts?|units?|yyyy.*|dd\W.*|hh:.*"
-    r"|[%-]|(?-i:TS|RN|[hk]?Pa|m?bar|pp[mb]|[mk]?[VAW]h?|mm|Hz|rpm|lux|dBm?)",
+    r"|[%-]|(?-i:TS|RN|[hk]?Pa|m?bar|pp[mb]|[mk]?[VAW]h?|mm|Hz|rpm|lux|dBm?|[CFKms]|knots)",
     re.I,
 )
 _ANNOTATIONS = ("#group", "#datatype", "#default")  # InfluxDB's
@@ -76,21 +76,14 @@ def find_layout(rows: Sequence[Row]) -> Layout:
     if len(marked) * 10 < len(numbered[1]):  # a date in a title, above times that are spelled another way
         column, marked = numbered
     if not marked:
-        if sum(map(any, rows)) < 2:
-            raise InvalidValueError("it has no data rows")
         raise InvalidValueError("it has no data rows: none has a time and a value")
     marked = _without_titles(rows, marked, column)
     data = [rows[number] for number in marked]
     used = {position for row in data for position, cell in enumerate(row) if cell}
     header = _header_row(rows[: marked[0]], used, column)
-    if header is None:
-        names, start = [""] * max(map(len, data)), marked[0]
-        start -= next(
-            (n for n, row in enumerate(reversed(rows[:start])) if not _is_data(row, data[0])), start
-        )
-    else:
-        names = _aligned(rows[header], data, column)
-        start = next(n for n in range(header + 1, len(rows)) if n == marked[0] or _is_data(rows[n], data[0]))
+    names = [""] * max(map(len, data)) if header is None else _aligned(rows[header], data, column)
+    between = range(0 if header is None else header + 1, marked[0])
+    start = next((number for number in between if _is_data(rows[number], data[0], column)), marked[0])
     distinct = distinct_names(names)
     below = rows[start if header is None else header + 1 : start]
     return Layout(
@@ -136,10 +129,12 @@ def _header_row(above: Sequence[Row], used: set[int], column: int) -> int | None
         names = [cell for at, cell in enumerate(row) if at in used and at != column and cell]
         timely = timeliness("".join(row[column : column + 1]))
         wide = len(names) * 2 >= len(used) - 1
-        units = timely < 2 and sum(bool(_UNIT.fullmatch(cell)) for cell in row) * 2 >= max(len(names), 1)
+        units = 0 if timely == 2 else sum(bool(_UNIT.fullmatch(cell)) for cell in row)
         numbers = sum(is_number(cell) or is_time(cell) for cell in names)
         filled = len(names) + (len(row) == max(used) and any(map(timeliness, row)))
-        return wide, not units, timely == 2, filled, timely, -numbers, -number if timely == 2 else number
+        worded = units * 2 < max(len(names), 1)
+        place = -number if timely == 2 else number
+        return wide, worded, timely == 2, filled, timely, -numbers, -units, place
 
     return max((number for number, row in enumerate(above) if may_be(row)), key=rank, default=None)
 
@@ -159,11 +154,11 @@ def _aligned(header: Row, data: Sequence[Row], column: int) -> list[str]:
     return shifted if unnamed_first and all(len(row) == len(shifted) for row in data) else names
 
 
-def _is_data(row: Row, model: Row) -> bool:
-    """Whether a row above the first readable time has numbers where `model` has."""
-    pairs = [
-        is_number(cell)
-        for cell, like in zip(row, model, strict=False)
-        if is_number(like) and not is_time(like)
-    ]
-    return bool(pairs) and sum(pairs) * 2 > len(pairs) and not row[0].startswith("#")
+def _is_data(row: Row, model: Row, column: int) -> bool:
+    """Whether a row above the first readable time is like `model`, and so no row of units."""
+    pairs = [pair for at, pair in enumerate(zip(row, model, strict=False)) if at != column and all(pair)]
+    if not pairs or row[0].startswith("#"):
+        return False
+    if numeric := [is_number(cell) for cell, like in pairs if is_number(like)]:
+        return sum(numeric) * 2 > len(numeric)
+    return not any(is_number(like) for like in model) and not any(_UNIT.fullmatch(cell) for cell in row)

@@ -30,12 +30,28 @@ _SHAPES = [re.compile(date + _TAIL, re.I | re.A) for date in _DATES]
 _SHAPES.append(re.compile(r"(?P<Y>(?:19|20)\d\d)-(?P<m>0[1-9]|1[0-2])", re.A))
 _CLOCK_ALONE = re.compile(rf"{_CLOCK}(?: ?(?:{_ZONE}))?", re.I | re.A)
 
+_MONTH_NAMES = {  # German, French, Spanish, Italian, Portuguese and Dutch
+    "Jan": r"j[aä]n\w*|ene(?:ro)?|gen(?:naio)?",
+    "Feb": r"f[eé][bv]\w*",
+    "Mar": r"m(?:a|ä|aa)r\w*|mr[zt]",
+    "Apr": r"a[pbv]r\w*",
+    "May": r"ma[iy]o?|mag(?:gio)?|mei",
+    "Jun": r"jun\w*|juin|giu(?:gno)?",
+    "Jul": r"jui?l\w*|lug(?:lio)?",
+    "Aug": r"aug\w*|août|ago(?:sto)?",
+    "Sep": r"se[pt]\w*",
+    "Oct": r"o[cktu]t\w*",
+    "Nov": r"nov\w*",
+    "Dec": r"d[eéi][cz]\w*",
+}
+
 # Rewrites, for `re` and Polars alike, that bring rarer spellings to one of the shapes.
 _TIDYING = [
     (r"^[\['#]\s*(.*?)\s*[\]'#]?$", r"\1"),
     (r"\s\s+", " "),
     (r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? ", ""),
     (r"(?i)(\d)(?:st|nd|rd|th)\b", r"\1"),
+    *((rf"(?i)(?: de)? (?:{names})\.?(?: de)? ", f" {month} ") for month, names in _MONTH_NAMES.items()),
     (r"(?i)\bsept\b", "Sep"),
     (r"(?i)([ap])\. ?m\.?", r"\1M"),
     (r"((?:^|[ T_])\d\d?[:.]\d\d[:.]\d\d)[,:](\d+)", r"\1.\2"),

@@ -4,24 +4,21 @@ No row with a value is dropped silently. Rows in an hour that the clock repeats 
 them all is known.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-import numpy as np
 import polars as pl
 
 from thinghistory.core.rows import Rows
-from thinghistory.core.times import DAY
-from thinghistory.formats import time_columns
+from thinghistory.formats import advice, time_columns
 from thinghistory.formats.ahead import ahead
 from thinghistory.formats.bad_rows import BadRows
 from thinghistory.formats.cells import CellReader
 from thinghistory.formats.numerals import Numerals
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.pivot import codes
+from thinghistory.formats.repeated_hours import RepeatedHours
 from thinghistory.formats.stamps import Stamps, Times
 from thinghistory.formats.table import Chunk, Table, clean_text
-from thinghistory.formats.zones import second_pass
 
 _THING_COLUMNS = ("entity_id", "thing")
 
@@ -46,22 +43,21 @@ class TableReader:
         self._no_property = {*time_names, *same, *self._thing_columns, *_row_labels(table)}
         names = [name for name in table.first.columns if name not in self._no_property]
         self._cells = CellReader(Numerals(table, names, options.decimal, note), options.missing)
-        self._repeated: list[tuple[Chunk, Times]] = []
-        self._direction = 0
+        self._zone_given = bool(options.tz or options.input_tz)
         self.zone = self._stamps.header_zone
 
     def __iter__(self) -> Iterator[tuple[Rows, float]]:
         """Each table of rows, with the share of the file that has been read."""
+        repeated = RepeatedHours(self._things)
         for number, chunk in enumerate(ahead(self._table.read())):
             if chunk.broken:
                 self._bad([line for line, _ in chunk.broken], chunk.broken[0][1])
             chunk, times = self._readable(chunk, self._stamps.read(chunk))
-            if number == 0 and not self._thing_columns:
-                self._suggest_thing_column(chunk, times.earliest)
-            if times.earliest is not times.latest:
-                chunk, times = self._without_repeated(chunk, times)
-            yield from self._rows(chunk, times.earliest)
-        yield from self._settle_repeated()
+            if number == 0:
+                self._advise(chunk, times)
+            yield from self._rows(*repeated.without(chunk, times))
+        for chunk, settled in repeated.settled(self._unsettled):
+            yield from self._rows(chunk, settled)
         self._cells.write_notes(self._note)
         self._bad.write_note(self._note)
 
@@ -74,28 +70,23 @@ class TableReader:
         rows = self._data_rows(chunk.filter(lacking), lacking.arg_true())
         if rows:
             self._bad(chunk.lines.gather(rows), self._cause(chunk, times, rows[0]))
-        return _filtered(chunk, times, ~lacking)
+        return chunk.filter(~lacking), times.filter(~lacking)
 
     def _data_rows(self, chunk: Chunk, rows: pl.Series) -> list[int]:
         """Those of `rows` that are not blank, a comment, a remark or the header again."""
-        texts = pl.DataFrame({
-            str(at): clean_text(cells) for at, cells in enumerate(chunk.columns.values())
+        columns = (
+            cells
+            for cells in chunk.columns.values()
             if not cells.dtype.is_nested() and cells.dtype != pl.Binary
-        })  # fmt: skip
+        )
+        texts = pl.DataFrame([clean_text(cells).alias(str(place)) for place, cells in enumerate(columns)])
         filled = texts.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        found = []
-        for row, cells in zip(rows.filter(filled), texts.filter(filled).iter_rows(), strict=True):
-            words = tuple(filter(None, cells))
-            remark = (
-                cells[0]
-                and self._table.separator
-                and (
-                    cells[0].startswith(("# ", "//", "##")) or (len(words) == 1 and not cells[0][0].isdigit())
-                )
-            )
-            if not remark and words not in self._table.preamble:
-                found.append(row)
-        return found
+        return [
+            row
+            for row, cells in zip(rows.filter(filled), texts.filter(filled).iter_rows(), strict=True)
+            if not (self._table.separator and _is_remark(cells))
+            if tuple(filter(None, cells)) not in self._table.preamble
+        ]
 
     def _cause(self, chunk: Chunk, times: Times, row: int) -> str:
         names = " and ".join(map(repr, self._stamps.names))
@@ -109,16 +100,13 @@ class TableReader:
             )
         if not cell:
             return f"it has no time in {names}"
-        return f"{cell[:60]!r} in {names} is not a time; --time-format can name its spelling"
+        return f"{cell[:60]!r} in {names} is not a time (--time and --time-format can help)"
 
     def _things(self, chunk: Chunk) -> pl.Series:
         if not self._thing_columns:
             return pl.repeat(self._thing, len(chunk.lines), eager=True)
-        return pl.select(
-            pl.concat_str(
-                [chunk[name].cast(pl.String).str.strip_chars() for name in self._thing_columns], separator="/"
-            )
-        ).to_series()
+        parts = [chunk[name].cast(pl.String).str.strip_chars() for name in self._thing_columns]
+        return pl.select(pl.concat_str(parts, separator="/")).to_series()
 
     def _rows(self, chunk: Chunk, times: pl.Series) -> Iterator[tuple[Rows, float]]:
         columns = {
@@ -138,59 +126,27 @@ class TableReader:
         merged, things = codes(clean_text(pl.Series(written)))
         yield Rows(things, instants, columns, merged[index]), chunk.done
 
-    def _without_repeated(self, chunk: Chunk, times: Times) -> tuple[Chunk, Times]:
-        self._direction += int(np.sign(np.diff(times.earliest.to_numpy())).sum())
-        repeated = times.earliest != times.latest
-        if not repeated.any():
-            return chunk, times
-        self._repeated.append(_filtered(chunk, times, repeated))
-        return _filtered(chunk, times, ~repeated)
+    def _unsettled(self, lines: list[int]) -> None:
+        self._bad(
+            lines,
+            f"the clocks of {self._stamps.zone} showed its time twice, and the order of the rows "
+            "does not tell which is meant; sort the rows, or name the things with --thing-column",
+        )
 
-    def _settle_repeated(self) -> Iterator[tuple[Rows, float]]:
-        hours = defaultdict(list)
-        for chunk, times in self._repeated:
-            for thing, time, line in zip(self._things(chunk), times.earliest, chunk.lines, strict=True):
-                hours[thing, (time + DAY) // (7 * DAY)].append(
-                    (line, time)
-                )  # no clock changes as such a week ends
-        later: dict[int, bool] = {}
-        for rows in hours.values():
-            lines, readings = zip(*(rows if self._direction >= 0 else reversed(rows)), strict=True)
-            if (passes := second_pass(readings)) is None:
-                self._bad(
-                    sorted(lines),
-                    f"the clocks of {self._stamps.zone} showed its time twice, and the order of the rows "
-                    "does not tell which is meant; sort the rows, or name the things with --thing-column",
-                )
-            else:
-                later.update(zip(lines, passes, strict=True))
-        for chunk, times in self._repeated:
-            is_later = pl.Series([later.get(line) for line in chunk.lines], dtype=pl.Boolean)
-            settled = times.latest.zip_with(is_later.fill_null(False), times.earliest)
-            yield from self._rows(
-                chunk.filter(is_later.is_not_null()), settled.filter(is_later.is_not_null())
-            )
-
-    def _suggest_thing_column(self, chunk: Chunk, times: pl.Series) -> None:
-        """Notes a column that tells apart rows of equal time, as in a file with a row for each sensor."""
-        times = times.head(5000)
-        if times.n_unique() * 1.5 > len(times):
-            return
-        for name in [name for name in chunk.columns if name not in self._no_property][:50]:
-            cells = chunk[name].head(5000)
-            pairs = pl.DataFrame({"time": times, "cell": cells})
-            if 1 < cells.n_unique() <= len(cells) // 2 and pairs.n_unique() > len(cells) * 0.95:
-                self._note(
-                    f"rows share times and differ in {name!r}; "
-                    f"if it names the thing, give --thing-column {name!r}"
-                )
-                return
+    def _advise(self, chunk: Chunk, times: Times) -> None:
+        others = {name: cells for name, cells in chunk.columns.items() if name not in self._no_property}
+        if not self._thing_columns and (name := advice.thing_column(others, times.earliest)):
+            self._note(f"times repeat for each {name!r}; to keep those apart, give --thing-column {name!r}")
+        zone_known = times.absolute or self._zone_given
+        if not zone_known and (named := advice.zone(others, self._table.preamble)):
+            self._note(f"it mentions {named}, and its times were read as UTC; if they are local, give --tz")
 
 
-def _filtered(chunk: Chunk, times: Times, keep: pl.Series) -> tuple[Chunk, Times]:
-    earliest = times.earliest.filter(keep)
-    return chunk.filter(keep), Times(
-        earliest, earliest if times.latest is times.earliest else times.latest.filter(keep)
+def _is_remark(cells: tuple[str | None, ...]) -> bool:
+    """Whether a line of text is a comment, or words alone such as `End of file`."""
+    first = cells[0] or ""
+    return first.startswith(("# ", "//", "##")) or (
+        bool(first) and not first[0].isdigit() and not any(cells[1:])
     )
 
 

@@ -1,6 +1,8 @@
 """Chooses the columns that give each row its time, or says why the file does not settle that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.times import HOUR, SECOND
@@ -19,21 +21,11 @@ def choose(table: Table, options: ReadOptions) -> tuple[list[str], set[str]]:
     if options.time:
         return [table.column(name, "--time") for name in options.time], set()
     columns = table.first.columns
-    kinds = {name: kind for name, cells in columns.items() if (kind := kinds_of(name, cells))}
-    filled = {
-        name: columns[name].count()
-        for name, kind in kinds.items()
-        if kind & (Kind.STAMP | Kind.DATE) or timeliness(name)
-    }
-    kinds = {
-        name: kind
-        for name, kind in kinds.items()
-        if name not in filled or filled[name] * 2 > max(filled.values())
-    }
+    kinds = _kinds(columns)
     for name, others in _EXPORTS.items():
         if name in kinds and others & kinds.keys():
             return [name], others & kinds.keys()
-    choices = _choices(list(columns), kinds, options)
+    choices = next(filter(None, _choices(list(columns), kinds, options)), [])
     if not choices:
         raise InvalidValueError(_why_none(table, kinds))
     chosen = choices[0] if len(choices) == 1 else _agreed(table, choices, options)
@@ -43,35 +35,37 @@ def choose(table: Table, options: ReadOptions) -> tuple[list[str], set[str]]:
     return chosen, {name for choice in choices for name in choice}
 
 
-def _choices(names: list[str], kinds: dict[str, Kind], options: ReadOptions) -> list[list[str]]:
-    def having(kind: Kind) -> list[str]:
-        return [name for name in kinds if kind in kinds[name]]
+def _kinds(columns: Mapping[str, pl.Series]) -> dict[str, Kind]:
+    """The columns of times, without those that only a few rows fill, such as the date of a calibration."""
+    kinds = {name: kind for name, cells in columns.items() if (kind := kinds_of(name, cells))}
+    likely = [name for name, kind in kinds.items() if kind & (Kind.STAMP | Kind.DATE) or timeliness(name)]
+    most = max((columns[name].count() for name in likely), default=0)
+    return {name: kind for name, kind in kinds.items() if columns[name].count() * 2 > most}
 
-    def is_written(name: str) -> bool:  # a serial number can look like 20240501
-        return bool(timeliness(name)) or name == names[0] or len(having(Kind.STAMP) + having(Kind.DATE)) == 1
+
+def _choices(names: list[str], kinds: dict[str, Kind], options: ReadOptions) -> Iterator[list[list[str]]]:
+    """Sets of rival choices, from the surest sign of a time to the weakest."""
+
+    def having(kind: Kind) -> list[str]:
+        return [name for name in kinds if kind & kinds[name]]
 
     epochs = [[name] for name in having(Kind.RECENT) if timeliness(name)]
-    if stamps := [[name] for name in having(Kind.STAMP)]:
-        return stamps + epochs
-    dates = having(Kind.DATE) + having(Kind.SERIAL)
+    if stamps := having(Kind.STAMP):
+        yield [[name] for name in stamps] + epochs
+    dates = having(Kind.DATE | Kind.SERIAL)  # 10.10.10 may be a time of day, and 20240501 a serial number
     dates = [name for name in dates if Kind.CLOCK not in kinds[name] or words(name) & DATE_WORDS] or dates[:1]
-    dates = [name for name in dates if is_written(name)] or dates
-    timed = [[date, clock] for date in dates for clock in _clocks(names, kinds, date) if clock not in dates]
-    if choices := timed + epochs or [[date] for date in dates if timeliness(date)]:
-        return choices
+    dates = [name for name in dates if timeliness(name) or name == names[0]] or dates
+    yield [
+        [date, clock] for date in dates for clock in _clocks(names, kinds, date) if clock not in dates
+    ] + epochs
+    yield [[date] for date in dates if timeliness(date)]
     if parts := _parts(names):
-        return [parts]
-    named = [
-        [name]
-        for name in names
-        if timeliness(name) == 2 and (options.time_format or name in having(Kind.EPOCH))
-    ]
-    return (
-        named
-        or [[date] for date in dates]
-        or [[name] for name in having(Kind.RECENT)]
-        or [names[:1]] * bool(options.time_format)
-    )
+        yield [parts]
+    yield [[name] for name in (names if options.time_format else having(Kind.EPOCH)) if timeliness(name) == 2]
+    yield [[date] for date in dates]
+    yield [[name] for name in having(Kind.RECENT)]
+    if options.time_format:
+        yield [names[:1]]
 
 
 def _clocks(names: list[str], kinds: dict[str, Kind], date: str) -> list[str]:

@@ -1,18 +1,16 @@
 """Local clock readings as instants, also in the hours that a clock change skips or repeats."""
 
 import re
-from collections.abc import Sequence
-from datetime import datetime
-from itertools import pairwise
+from datetime import datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.times import zone
+from thinghistory.core.times import HOUR, zone
 from thinghistory.formats.spellings import OFFSET, offset_ns
 
-_HOUR_NS = 3600 * 10**9
+_IANA_NAME = r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+"
 _ABBREVIATIONS = {
     name: hours
     for hours, names in {
@@ -25,19 +23,24 @@ _ABBREVIATIONS = {
 
 
 def zone_in(heading: str) -> str | None:
-    """The zone that a column's heading gives, as in `Date Time, GMT-04:00` and `time_utc`."""
+    """The zone that a column's heading gives: `Date Time, GMT-04:00`, `time_utc`, `Date-Time (EDT)`."""
     if match := re.search(rf"(?<![a-z])(?:UTC|GMT)(?: ?{OFFSET})?(?![a-z])", heading, re.I):
-        minutes = offset_ns(match) // (60 * 10**9) if match["sign"] else 0
-        return (
-            f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
-            if minutes
-            else "UTC"
-        )
-    if match := re.search(
-        r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+", heading
-    ):
-        return match[0]
-    return None
+        return _offset_name(offset_ns(match) if match["sign"] else 0)
+    if match := re.search(rf"[(\[]({'|'.join(_ABBREVIATIONS)})[)\]]", heading):
+        return _offset_name(_ABBREVIATIONS[match[1]] * HOUR)
+    match = re.search(_IANA_NAME, heading)
+    return match and match[0]
+
+
+def names_zone(text: str) -> bool:
+    """Whether a cell is the name or the offset of a zone other than UTC."""
+    return bool(
+        _ABBREVIATIONS.get(text) or re.fullmatch(rf"{_IANA_NAME}|(?:UTC|GMT)?[+-](?!00:00)\d\d:\d\d", text)
+    )
+
+
+def _offset_name(offset: int) -> str:
+    return str(timezone(timedelta(microseconds=offset // 1000)))
 
 
 def instants(readings: pl.Series, name: str, reading_zone: str) -> tuple[pl.Series, pl.Series]:
@@ -65,23 +68,7 @@ def _abbreviated(name: str, reading_zone: str) -> int:
             if season.tzname() == name and (offset := season.utcoffset()) is not None:
                 return round(offset.total_seconds()) * 10**9
     if name.upper() in _ABBREVIATIONS:
-        return _ABBREVIATIONS[name.upper()] * _HOUR_NS
+        return _ABBREVIATIONS[name.upper()] * HOUR
     raise InvalidValueError(
         f"its times are in {name!r}, which does not name one zone; give it, as in --input-tz America/Chicago"
     )
-
-
-def second_pass(readings: Sequence[int]) -> list[bool] | None:
-    """Which of one thing's readings of a repeated hour, oldest row first, came after the clock went back.
-
-    `None` if their order does not tell.
-    """
-    steps_back = [row for row, (before, then) in enumerate(pairwise(readings), 1) if then < before]
-    if len(steps_back) == 1:
-        return [row >= steps_back[0] for row in range(len(readings))]
-    if steps_back:
-        return None
-    rows: dict[int, list[int]] = {}  # sorted by the clock, or hourly: of equal readings, half are later
-    for row, reading in enumerate(readings):
-        rows.setdefault(reading, []).append(row)
-    return [place * 2 >= len(equal) for equal in rows.values() for place in range(len(equal))]
