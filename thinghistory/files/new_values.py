@@ -5,6 +5,7 @@ equal values, with one known, two are new. Numbers are equal by size, as 12 may 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,6 @@ from thinghistory.core.rows import Rows
 from thinghistory.formats.pivot import codes
 from thinghistory.formats.writing import pieces
 from thinghistory.recording.recorder import Recorder
-
-_IDENTITY = ["time", "hash"]
 
 
 def new_values(source: Recorder, target: Recorder) -> Iterator[tuple[list[Rows], int]]:
@@ -63,20 +62,17 @@ def _tables(batches: Iterable[HistoryBatch]) -> Iterator[Rows]:
 
 
 def _without(tables: list[Rows], known: Iterator[Rows]) -> list[Rows]:
-    left = None
-    for rows in known:
-        if left is None:
-            left = pl.concat(map(_identities, tables)).with_row_index("cell")
-            left = left.with_columns(repeat=pl.int_range(pl.len()).over(_IDENTITY))
-        counts = _identities(rows).group_by(_IDENTITY).agg(known=pl.len().cast(pl.Int64))
-        left = left.join(counts, _IDENTITY, "left").with_columns(
-            pl.col("repeat") - pl.col("known").fill_null(0)
-        )
-        left = left.filter(pl.col("repeat") >= 0).drop("known")
-    if left is None:
+    if (first := next(known, None)) is None:
         return tables
-    new = np.zeros(count_values(tables), bool)
-    new[left["cell"].to_numpy()] = True
+    hashes, times, order = _sorted_identities(tables)
+    counts = np.zeros(len(hashes), np.int64)  # how often a value is known, at the first of its repeats
+    for rows in chain([first], known):
+        their_hashes, their_times, _ = _sorted_identities([rows])
+        at = np.searchsorted(hashes[:-1], their_hashes)
+        np.add.at(counts, at[(hashes[at] == their_hashes) & (times[at] == their_times)], 1)
+    starts = np.searchsorted(hashes, hashes)
+    new = np.empty(len(hashes), bool)
+    new[order] = np.arange(len(hashes)) - starts >= counts[starts]
     return [rows for rows in _masked(tables, new) if rows.columns]
 
 
@@ -93,15 +89,21 @@ def _masked(tables: list[Rows], new: NDArray[np.bool_]) -> Iterator[Rows]:
         yield Rows(rows.things, rows.times, columns, rows.thing_index)
 
 
-def _identities(rows: Rows) -> pl.DataFrame:
-    """For each value its time, and a hash of its thing, its property and itself."""
+def _sorted_identities(tables: list[Rows]) -> tuple[NDArray[np.uint64], NDArray[np.int64], NDArray[np.intp]]:
+    hashes, times = map(np.concatenate, zip(*chain.from_iterable(map(_identities, tables)), strict=True))
+    order = np.argsort(hashes)
+    return hashes[order], times[order], order
+
+
+def _identities(rows: Rows) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.int64]]]:
+    """By column, for each value a hash of its thing, time, property and itself; and its time."""
+    times = np.asarray(rows.times).view(np.int64)
     things = pl.Series(rows.things).hash().to_numpy()[np.asarray(rows.thing_index)]
-    times, parts = np.asarray(rows.times).view(np.int64), []
+    updates = pl.Series(things ^ times.view(np.uint64)).hash().to_numpy()
     for name, cells in rows.columns.items():
         filled = ~np.ma.getmaskarray(cells)
         values = pl.Series(_bits(np.ma.getdata(cells)[filled])).hash(hash(name) % 2**64).to_numpy()
-        parts.append(pl.DataFrame({"time": times[filled], "hash": things[filled] * np.uint64(31) + values}))
-    return pl.concat(parts)
+        yield updates[filled] + values, times[filled]
 
 
 def _bits(values: NDArray[Any]) -> NDArray[np.uint64]:

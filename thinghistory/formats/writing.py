@@ -41,7 +41,8 @@ def csv_pieces(batches: Iterable[HistoryBatch]) -> Iterator[str]:
         yield _csv_header(list(names))
         for path in paths:
             frame = pl.read_ipc(path.read_bytes())
-            cells = [own if own in frame.columns else pl.lit(None).alias(own) for own in names.values()]
+            present = set(frame.columns)
+            cells = [own if own in present else pl.lit(None).alias(own) for own in names.values()]
             yield frame.select(cells).write_csv(include_header=False)
 
 
@@ -126,7 +127,8 @@ def _typed_columns(batch: HistoryBatch, arrays: Arrays) -> Columns:
 def _series(cells: NDArray[Any], text: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """`text` is applied to the cells that are text, and not to a number that stands among them."""
     if cells.dtype != object:
-        return pl.Series(np.ma.getdata(cells)).set(pl.Series(np.ma.getmaskarray(cells)), None)
+        series = pl.Series(np.ma.getdata(cells))
+        return series.set(pl.Series(np.ma.getmaskarray(cells)), None) if np.ma.is_masked(cells) else series
     values = cells.tolist()
     kinds = set(map(type, values)) - {type(None)}
     if not kinds:
