@@ -65,28 +65,28 @@ class Mirrors:
             self._check_wishes(_wishes(parameters))
 
     def _check_wishes(self, wishes: HistoryStoreParameters) -> None:
-        from thinghistory.store.replication import replica_urls
         from thinghistory.store.update_table import checked_name
-        from thinghistory.store.urls import open_database
+        from thinghistory.store.urls import open_database, replica_urls
 
         url = self._url(wishes)
-        running = self._stores[url].replica_urls if url in self._stores else []
-        for each in [url, *replica_urls(url, wishes.replicas, running)]:
+        for each in [url, *replica_urls(url, wishes.replicas)]:
             open_database(each).close()  # connects to nothing, but finds a missing driver
         if wishes.update_table_name is not None:
             checked_name(wishes.update_table_name, "update_table_name")
 
     def attach(self, consumer: "Consumer", store: object) -> None:
         """Starts the token's pump anew, or stops it if the token is no longer mirrored."""
-        token, parameters = consumer.token, consumer.parameters
+        token, wanted = consumer.token, consumer.parameters.maintain_history_store
         with self._lock:
+            awaited = store is None and wanted and consumer in self._own and not self.serves(token)
             self._stop(token)
-            if store is not None and not self._read_only:
+            if store is not None:
                 self._own.add(consumer)
-            if store is None and not parameters.maintain_history_store and consumer not in self._own:
-                return
-            self._consumers[token] = consumer
-            if self._read_only or (store is None and consumer in self._own):
+            elif not awaited:
+                self._own.discard(consumer)
+            if store is not None or wanted:
+                self._consumers[token] = consumer
+            if awaited or not self.serves(token):
                 return
             name = f"the mirror of {token!r}"
             if store is not None:
@@ -145,11 +145,11 @@ class Mirrors:
         consumer, pump = self._consumers.get(token), self._pumps.get(token)
         if consumer is None:
             return {}
-        idle = None if self._read_only else "it waits for register(..., store=...) to give its store again"
+        idle = "it waits for register(..., store=...) to give its store again"
         status = pump.status() if pump else {"sent": 0, "failures": 0, "error": idle}
         uses_sql = self._stores and consumer not in self._own
         store = self._stores.get(self._url(_wishes(consumer.parameters))) if uses_sql else None
-        return status | {"replicas": store.status()["replicas"] if store else []}
+        return status | {"replicas": store.status(token)["replicas"] if store else []}
 
     def close(self) -> None:
         """Hands over what is closed to each store that is up."""
@@ -188,7 +188,6 @@ class Mirrors:
                     read_only=self._read_only,
                     now_ns=self._now_ns,
                 )
-            self._stores[url].replicate_to(wishes.replicas)
             return self._stores[url]
 
     def _mirror(self, consumer: "Consumer") -> "Mirror":
@@ -226,22 +225,23 @@ class _Sink:
 
 
 class _OwnStoreList:
-    """The registrations that feed a caller's object. After reopening, their entries must wait for it."""
+    """The registrations that feed a caller's object. After reopening, their entries must wait for it,
+    and not go to the SQL store. One empty file, named by its id, marks each."""
 
     def __init__(self, directory: Path | None) -> None:
         self._folder = directory / "own-stores" if directory else None
         self._ids = {path.name for path in self._folder.glob("*")} if self._folder else set()
 
     def __contains__(self, consumer: "Consumer") -> bool:
-        return str(consumer.id) in self._ids
+        return consumer.id in self._ids
 
     def add(self, consumer: "Consumer") -> None:
-        self._ids.add(str(consumer.id))
-        if self._folder and consumer.status().get("persistent", True):
+        self._ids.add(consumer.id)
+        if self._folder and consumer.parameters.persistent and consumer.parameters.maintain_history_store:
             self._folder.mkdir(exist_ok=True)
-            (self._folder / str(consumer.id)).touch()
+            (self._folder / consumer.id).touch()
 
     def discard(self, consumer: "Consumer") -> None:
-        self._ids.discard(str(consumer.id))
-        if self._folder:
-            (self._folder / str(consumer.id)).unlink(missing_ok=True)
+        if consumer in self and self._folder:
+            (self._folder / consumer.id).unlink(missing_ok=True)
+        self._ids.discard(consumer.id)

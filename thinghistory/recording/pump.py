@@ -4,6 +4,7 @@ Entries are cleared only after `send` has returned, so they arrive in order and 
 """
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -44,15 +45,19 @@ class Pump:
         self._take = take
         self._sent = 0
         self._tended = False
+        self._in_use = ExitStack()
         self._worker = Worker(name, self._step, consumer._wake)
 
     def start(self) -> None:
         """Begins at the first entry that is not cleared."""
         self.consumer.restart_history()
+        # A waiter keeps the token from expiring, also while sending fails.
+        self._in_use.enter_context(self.consumer._waiting(lambda: None))
         self._worker.start()
 
     def stop(self, timeout: float | None = None) -> None:
         self._worker.stop(timeout)
+        self._in_use.close()
 
     def drain(self, timeout: float, *, patient: bool = True) -> bool:
         """Whether all that is closed now was sent in time. Unless `patient`, a failure ends the wait."""
@@ -67,7 +72,10 @@ class Pump:
         return {"sent": self._sent, "failures": self._worker.failures, "error": self._worker.error}
 
     def _uncleared(self) -> int:
-        return int(self.consumer.status()["uncleared"])
+        try:
+            return int(self.consumer.status()["uncleared"])
+        except UnknownTokenError:
+            return 0
 
     def _step(self) -> None:
         wait = self._tend()

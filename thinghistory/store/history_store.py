@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from sqlalchemy import URL, func, select, text, true
+from sqlalchemy import func, select, text, true
 from sqlalchemy.exc import StatementError
 
 from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError
@@ -18,9 +18,9 @@ from thinghistory.store.digests.run import Run
 from thinghistory.store.filters import Filter, history_condition
 from thinghistory.store.moments import moment, rank
 from thinghistory.store.records import Event, History, Label, checked_labels, history_id
-from thinghistory.store.replication import Replica, replica_urls
+from thinghistory.store.replication import Replica
 from thinghistory.store.schema import histories
-from thinghistory.store.urls import Location, open_database, parse_url
+from thinghistory.store.urls import Location, open_database, parse_url, replica_urls
 from thinghistory.store.worker import log
 
 CLOSING_SECONDS = 5.0
@@ -45,7 +45,7 @@ class HistoryStore:
         self.node = documents.storable(socket.gethostname() if node is None else checks.text(node, "node"))
         self.now_ns = now_ns
         self.database = open_database(parse_url(url), read_only=read_only)
-        self._replicas: list[Replica] = []
+        self._replicas: dict[str | None, list[Replica]] = {}
         try:
             self._id = schema.prepare(self.database)
             self.replicate_to(replicas)
@@ -111,22 +111,22 @@ class HistoryStore:
         self.changed()
 
     def get_history(self, labels: Sequence[Label]) -> History | None:
-        self.expire()
+        self._tidy()
         condition = histories.c.public_id == history_id(checked_labels(labels))
         return next(reading.read_histories(self.database, condition), None)
 
     def get_histories(self, filter: Filter | None = None) -> Iterator[History]:
         """The histories that match, in the order of their creation, fetched page by page."""
-        self.expire()
+        self._tidy()
         return reading.read_histories(self.database, self._condition(filter))
 
     def get_event(self, id: str) -> Event | None:
         """The event with this id, such as the `item_key` in a mirror's update table."""
-        self.expire()
+        self._tidy()
         return reading.read_event(self.database, id)
 
     def count_histories(self, filter: Filter | None = None) -> int:
-        self.expire()
+        self._tidy()
         query = select(func.count()).select_from(histories).where(self._condition(filter))
         with self.database.read() as connection:
             return int(connection.execute(query).scalar_one())
@@ -136,7 +136,7 @@ class HistoryStore:
         if not filter:
             raise InvalidValueError('deleting needs a filter: {"key": "id"} matches every history')
         condition = self._condition(filter)
-        self.expire()
+        self._tidy()
         with self.database.write() as connection:
             count = removal.delete_histories(self.database, connection, condition)
         self.changed()
@@ -147,7 +147,7 @@ class HistoryStore:
 
     def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
         """The rows of a SELECT, with a `:name` for each of `parameters`. It runs read-only."""
-        self.expire()
+        self._tidy()
         try:
             with self.database.read() as connection:
                 return [dict(row) for row in connection.execute(text(sql), parameters).mappings()]
@@ -238,44 +238,52 @@ class HistoryStore:
     def _author(self) -> catalog.Author:
         return catalog.Author(self.node, self.now_ns())
 
-    @property
-    def replica_urls(self) -> list[URL]:
-        return [replica.url for replica in self._replicas]
+    def replicate_to(self, replicas: Sequence[Location], *, token: str | None = None) -> None:
+        """Sets the replicas of the whole store, or those of one mirror."""
+        urls = replica_urls(self.database.url, replicas)
+        running = self._replicas.get(token, [])
+        if self.database.read_only or urls == [replica.url for replica in running]:
+            return
+        for replica in running:
+            replica.close(0)
+        sender = f"{self._id} {self.node}"
+        self._replicas[token] = started = []
+        for number, url in enumerate(urls, 2):
+            started.append(Replica(self.database, sender, url, number, token, self.now_ns))
 
-    def replicate_to(self, replicas: Sequence[Location]) -> None:
-        """Starts those of `replicas` that are new. The list must agree with the one given before."""
-        urls = replica_urls(self.database.url, replicas, self.replica_urls)
-        if not self.database.read_only:
-            for number, url in list(enumerate(urls, 2))[len(self._replicas) :]:
-                self._replicas.append(
-                    Replica(self.database, f"{self._id} {self.node}", url, number, self.now_ns)
-                )
+    def _every_replica(self) -> list[Replica]:
+        return [replica for replicas in list(self._replicas.values()) for replica in replicas]
 
     def changed(self) -> None:
         """Follows each write: it wakes the replicas, and removes what is due."""
-        for replica in self._replicas:
+        for replica in self._every_replica():
             replica.notify()
+        self._tidy()
+
+    def _tidy(self) -> None:
+        """`expire` on the side: a full disk must not fail a read, nor a write that has been committed."""
         try:
             self.expire()
-        except StorageError as error:  # the write itself is safe, and must not seem to have failed
-            log.warning("expired events stay for now: %s", error)
+        except StorageError as error:
+            log.debug("expired events stay for now: %s", error)
 
     def drain(self, timeout: Duration = 30) -> None:
         """Waits until each replica has all that was written before this call, or raises `TimeoutError`."""
         deadline = time.monotonic() + duration_ns(timeout, "timeout") / 1e9
-        for replica in self._replicas:
+        for replica in self._every_replica():
             if not replica.drain(deadline - time.monotonic()):
                 status = replica.status()
                 cause = f": {status['error']}" if status["error"] else ""
                 raise DrainTimeoutError(f"the replica {status['url']} did not catch up in time{cause}")
 
-    def status(self) -> dict[str, Any]:
-        """The store's name, and each replica's `url`, `caught_up` and `error`. It holds no password."""
-        return {"url": self.database.name, "replicas": [replica.status() for replica in self._replicas]}
+    def status(self, token: str | None = None) -> dict[str, Any]:
+        """The store's name, and the `url`, `caught_up` and `error` of each replica, or of one mirror's."""
+        replicas = self._every_replica() if token is None else self._replicas.get(token, [])
+        return {"url": self.database.name, "replicas": [replica.status() for replica in replicas]}
 
     def close(self) -> None:
         """Gives the replicas a few seconds to catch up. What they miss, they get after the next opening."""
-        replicas, self._replicas = self._replicas, []
+        replicas, self._replicas = self._every_replica(), {}
         deadline = time.monotonic() + CLOSING_SECONDS
         for replica in replicas:
             replica.close(deadline - time.monotonic())

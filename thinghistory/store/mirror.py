@@ -49,7 +49,8 @@ class Mirror:
         self._ids: dict[str, str] = {}
 
     def open(self) -> None:
-        """Reopens the token's histories, and gives them this registration's limits."""
+        """Reopens the token's histories, and gives them this registration's limits and replicas."""
+        self.store.replicate_to(self._wishes.replicas, token=self._token)
         differs = or_(*(histories.c[name].is_distinct_from(value) for name, value in self._settings.items()))
         with self._database.write() as connection:
             if self._wishes.update_table_name:
@@ -151,7 +152,7 @@ class Mirror:
 
     def _stored(
         self, connection: Connection, history: writing.Locked, times: list[int]
-    ) -> dict[int, set[str]]:
+    ) -> dict[int, set[bytes]]:
         query = reading.EVENTS.where(
             events.c.hid == history.id,
             events.c.time.between(moment(min(times)), moment(max(times))),

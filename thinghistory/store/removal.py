@@ -6,7 +6,7 @@ Digests and update tables learn of it in the same transaction, and replicas from
 from collections import Counter
 from collections.abc import Iterator
 
-from sqlalchemy import Connection, bindparam, case, func, or_, select
+from sqlalchemy import Connection, bindparam, case, func, literal, or_, select
 
 from thinghistory.store import update_table, writing
 from thinghistory.store.database import Database, Sql
@@ -49,18 +49,15 @@ def delete_histories(database: Database, connection: Connection, condition: Sql)
 
 def _leave_word_for_replicas(database: Database, connection: Connection) -> None:
     change = database.reserve(connection)
-    replicated = connection.execute(
-        select(histories.c.public_id, histories.c.availability).where(
-            histories.c.id.in_(_CHOSEN), histories.c.availability > 1
-        )
-    )
+    kept = (histories.c.public_id, literal(change), histories.c.availability, histories.c.consumer)
+    rows = connection.execute(select(*kept).where(histories.c.id.in_(_CHOSEN), histories.c.availability > 1))
     conflict = (
-        "ON CONFLICT (public_id) DO UPDATE SET change = excluded.change, availability = CASE WHEN"
+        "ON CONFLICT (public_id) DO UPDATE SET change = excluded.change,"
+        " consumer = coalesce(excluded.consumer, th_deletions.consumer), availability = CASE WHEN"
         " excluded.availability > th_deletions.availability THEN excluded.availability"
         " ELSE th_deletions.availability END"
     )
-    rows = [(public_id, change, availability) for public_id, availability in replicated]
-    database.insert(connection, deletions, deletions.c.keys(), rows, conflict)
+    database.insert(connection, deletions, deletions.c.keys(), rows.all(), conflict)
 
 
 def next_expiry(database: Database) -> int | None:

@@ -11,14 +11,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
-from sqlalchemy import URL, Connection, Text, cast, func, or_, select
+from sqlalchemy import URL, Connection, Table, Text, cast, func, or_, select
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.store import documents, removal, schema, writing
-from thinghistory.store.database import Database, Record, shown
+from thinghistory.store.database import Database, Record, Sql, shown
 from thinghistory.store.moments import moments
 from thinghistory.store.schema import cursors, deletions, events, histories
-from thinghistory.store.urls import Location, open_database, parse_url
+from thinghistory.store.urls import open_database
 from thinghistory.store.worker import Worker
 
 LINGER = 0.2
@@ -45,15 +44,24 @@ class Position:
 
 
 class Replica:
-    """Copies the records with an availability of `number` or more from `source` to the store at `url`."""
+    """Copies the records with an availability of `number` or more from `source` to the store at `url`:
+    all of them, or those of the mirror with that `token`."""
 
     def __init__(
-        self, source: Database, sender: str, url: URL, number: int, now_ns: Callable[[], int]
+        self,
+        source: Database,
+        sender: str,
+        url: URL,
+        number: int,
+        token: str | None,
+        now_ns: Callable[[], int],
     ) -> None:
         self.url = url
         self._source = source
         self._sender = sender
         self._number = number
+        self._token = None if token is None else documents.storable(token)
+        self._role = json.dumps([number, token])
         self._now_ns = now_ns
         self._target = open_database(url)
         self._peer = ""
@@ -102,12 +110,12 @@ class Replica:
                 self._worker.cancel.wait(LINGER)
 
     def _resume(self) -> Position:
-        self._peer = f"to {schema.prepare(self._target)} as {self._number}"
+        self._peer = f"to {schema.prepare(self._target)} as {self._role}"
         known = _load(self._source, self._peer), _load(self._target, self._name_there())
         return min(known, key=lambda position: position.step)
 
     def _name_there(self) -> str:
-        return f"from {self._sender} as {self._number}"
+        return f"from {self._sender} as {self._role}"
 
     def _advance(self, position: Position, horizon: int) -> None:
         with self._source.read() as source:
@@ -127,9 +135,13 @@ class Replica:
             _save(self._source, source, self._peer, position)
         removal.expire(self._target, self._now_ns())
 
+    def _concerns(self, table: Table) -> list[Sql]:
+        whose = [] if self._token is None else [table.c.consumer == self._token]
+        return [table.c.availability >= self._number, *whose]
+
     def _delete(self, source: Connection, after: int, horizon: int) -> bool:
         gone = select(deletions.c.public_id).where(
-            deletions.c.change.between(after + 1, horizon), deletions.c.availability >= self._number
+            deletions.c.change.between(after + 1, horizon), *self._concerns(deletions)
         )
         ids = source.execute(gone).scalars().all()
         for page in writing.pages(ids):
@@ -138,7 +150,10 @@ class Replica:
         return bool(ids)
 
     def _next_events(self, source: Connection, position: Position, horizon: int) -> list[Record]:
-        wanted = (events.c.id <= horizon, events.c.availability >= self._number)
+        wanted = [events.c.id <= horizon, events.c.availability >= self._number]
+        if self._token is not None:  # as a subquery, so that the events are read by id
+            consumer = select(histories.c.consumer).where(histories.c.id == events.c.hid)
+            wanted.append(consumer.scalar_subquery() == self._token)
         new = select(events.c.priority).where(events.c.id > position.seen, *wanted).distinct()
         for priority in source.execute(new).scalars():
             position.lanes.setdefault(str(priority), position.seen)
@@ -158,7 +173,7 @@ class Replica:
             _HEADS.where(
                 histories.c.change > after,
                 histories.c.restated.between(after + 1, horizon),
-                histories.c.availability >= self._number,
+                *self._concerns(histories),
             )
         ).all()
 
@@ -193,24 +208,6 @@ class Replica:
         values = {"sealed": sealed, "max_count": count, "max_age": age}
         differs = or_(*(histories.c[name].is_distinct_from(value) for name, value in values.items()))
         writing.restate(self._target, target, histories.c.id.in_(ids) & differs, now, due=0, **values)
-
-
-def replica_urls(primary: URL, replicas: Sequence[Location], known: Sequence[URL] = ()) -> list[URL]:
-    """Checks a list of replicas, also against those that the store has already. Nothing is opened."""
-    if not isinstance(replicas, list | tuple):
-        raise InvalidTypeError("replicas must be a list of URLs")
-    urls = [parse_url(replica) for replica in replicas]
-    for i, url in enumerate(urls):
-        if url == parse_url(None):
-            raise InvalidValueError("a replica must be a file or a server, not memory")
-        if url in (primary, *urls[:i]):
-            raise InvalidValueError(f"{shown(url)} is named twice among the store and its replicas")
-        if i < len(known) and url != known[i]:
-            raise InvalidValueError(
-                f"replica {i + 1} of {shown(primary)} is {shown(known[i])}, and cannot also be {shown(url)}:"
-                " all who write to one store name the same replicas"
-            )
-    return urls
 
 
 def _head(row: Record) -> writing.Head:

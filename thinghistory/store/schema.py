@@ -119,6 +119,7 @@ deletions = Table(
     Column("public_id", Text, primary_key=True),
     Column("change", Int, nullable=False, index=True),
     Column("availability", Int, nullable=False),
+    Column("consumer", Text),
 )
 
 cursors = Table(

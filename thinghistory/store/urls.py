@@ -1,6 +1,7 @@
 """Turns what users call a database into an open one, and keeps its password out of sight."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from sqlalchemy import URL, make_url
@@ -8,7 +9,7 @@ from sqlalchemy.exc import ArgumentError
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.hints import needs_extra
-from thinghistory.store.database import Database
+from thinghistory.store.database import Database, shown
 from thinghistory.store.sqlite import SQLite
 
 Location = str | os.PathLike[str] | None
@@ -44,6 +45,18 @@ def _sqlite_url(path: str | None) -> URL:
     if path in (None, "", ":memory:"):
         return URL.create("sqlite")
     return URL.create("sqlite", database=str(Path(str(path)).expanduser().resolve()))
+
+
+def replica_urls(primary: URL, replicas: Sequence[Location]) -> list[URL]:
+    if not isinstance(replicas, list | tuple):
+        raise InvalidTypeError("replicas must be a list of URLs")
+    urls = [parse_url(replica) for replica in replicas]
+    for i, url in enumerate(urls):
+        if url == parse_url(None):
+            raise InvalidValueError("a replica must be a file or a server, not memory")
+        if url in (primary, *urls[:i]):
+            raise InvalidValueError(f"{shown(url)} is named twice among the store and its replicas")
+    return urls
 
 
 def open_database(url: URL, *, read_only: bool = False) -> Database:

@@ -109,12 +109,13 @@ def greater(left: Sql, right: Any) -> Sql:
 
 def restate(database: Database, connection: Connection, which: Sql, now: int | None, **values: Any) -> None:
     """Changes histories themselves, so that digests and replicas look at them again. `now` is in ms."""
+    in_order = select(histories.c.id).where(which).order_by(histories.c.public_id).with_for_update()
     change = database.reserve(connection)
     if now is not None:
         values["lastupdated"] = greater(histories.c.lastupdated, now)
     connection.execute(
         histories.update()
-        .where(which)
+        .where(histories.c.id.in_(in_order.correlate(None)))
         .values(
             change=greater(histories.c.change, change),
             restated=greater(histories.c.restated, change),

@@ -1,0 +1,153 @@
+"""The mirror against `executemany`, and a digest against one hand-written query."""
+
+import itertools
+import sqlite3
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from benchmarks.conftest import best_of
+from thinghistory import HistoryParameters, Recorder, Rows
+from thinghistory.store import HistoryStore
+from thinghistory.store.mirror import Mirror
+
+T0 = 1_714_557_600
+BATCH = 10_000  # as the pump sends them
+
+
+def connect(path):
+    """With the store's own durability: a commit survives a power cut."""
+    connection = sqlite3.connect(path)
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")
+    return closing(connection)
+
+
+def closed_batches(parameters, things, rows, columns, first=0):
+    """The entries of `things` things that report in turn, once a second each."""
+    index = np.arange(first, first + rows)
+    with Recorder(history_limit=1 << 32) as recorder:
+        consumer = recorder.register("*", parameters)
+        recorder.extend(
+            Rows([f"thing/{n}" for n in range(things)], T0 + index // things, columns, index % things)
+        )
+        recorder.close_windows()
+        return list(iter(lambda: consumer.get_thing_history(BATCH, clear=True) or None, None))
+
+
+@pytest.mark.parametrize(
+    ("shape", "things", "properties", "window"),
+    [("standard", 10, 10, "1s"), ("one value an entry", 10, 1, 0), ("10,000 things", 10_000, 10, "1s")],
+)
+def test_mirror(race, tmp_path, shape, things, properties, window):
+    count, chance, names = 100_000, np.random.default_rng(6), itertools.count()
+    parameters = HistoryParameters(
+        sampling_window=window, compute=["avg", "min", "max", "n"] if window else []
+    )
+    columns = {f"p{n}": chance.normal(20, 5, count) for n in range(properties)}
+    batches = closed_batches(parameters, things, count, columns)
+
+    def ours():
+        with HistoryStore(tmp_path / f"{next(names)}.sqlite") as store:
+            mirror = Mirror(store, "token", "id", parameters)
+            for batch in batches:
+                mirror.write(batch)
+            return store.query("SELECT body FROM th_events ORDER BY id DESC LIMIT 100")
+
+    def executemany():
+        with connect(tmp_path / f"{next(names)}.sqlite") as connection:
+            connection.execute("CREATE TABLE entries (thing TEXT, time INTEGER, body TEXT)")
+            for batch in batches:
+                rows = zip(batch.things.tolist(), batch.times_ns.tolist(), batch.values_json(), strict=True)
+                with connection:
+                    connection.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
+            last = connection.execute("SELECT body FROM entries ORDER BY rowid DESC LIMIT 100")
+            return [{"body": body} for (body,) in last]
+
+    work, peers = f"mirror into SQLite, {shape}", {"executemany": executemany}
+    mine, (theirs,) = race(work, ours, peers, count=count, unit="entries", target="0.5x")
+    assert mine == theirs
+
+
+DIGEST = {
+    "name": "d",
+    "filter": {"key": "labela", "EQ": "token"},
+    "columns": [
+        {"name": "thing", "type": "text", "operation": "label", "key": "labelb"},
+        {"name": "n", "type": "int", "operation": "countevents"},
+        {"name": "began", "type": "datetime", "operation": "firsttimestamp"},
+        {"name": "ended", "type": "datetime", "operation": "lasttimestamp"},
+        {"name": "state", "type": "text", "operation": "lastvalue", "key": "state"},
+        {
+            "name": "faults",
+            "type": "int",
+            "operation": "countevents",
+            "eventFilter": {"key": "state", "EQ": "fault"},
+        },
+        {"name": "mean", "type": "float", "operation": "avgvalue", "key": "temp"},
+        {"name": "peak", "type": "float", "operation": "maxvalue", "key": "temp"},
+        {"name": "litres", "type": "int", "operation": "sumvalue", "key": "litres"},
+    ],
+}
+
+BY_HAND = """
+CREATE TABLE by_hand AS
+SELECT h.public_id, h.thing, count(*), min(e.time), max(e.time),
+    (SELECT body ->> 'state' FROM th_events WHERE hid = h.id ORDER BY time DESC LIMIT 1),
+    count(*) FILTER (WHERE upper(e.body ->> 'state') = 'FAULT'),
+    avg(e.body ->> 'temp'), max(e.body ->> 'temp'), sum(e.body ->> 'litres')
+FROM th_histories AS h JOIN th_events AS e ON e.hid = h.id
+WHERE h.consumer = 'token'
+GROUP BY h.id
+"""
+
+
+@pytest.mark.parametrize("histories", [10, 1000, 20_000])
+def test_digest(race, report, tmp_path, histories):
+    count, chance, path = 1_000_000, np.random.default_rng(6), tmp_path / "store.sqlite"
+
+    def add(first, rows):
+        columns = {
+            "temp": chance.normal(20, 5, rows).round(2),
+            "litres": chance.integers(0, 50, rows),
+            "state": chance.choice(["run", "idle", "fault"], rows),
+        }
+        for batch in closed_batches(HistoryParameters(), histories, rows, columns, first):
+            Mirror(store, "token", first, HistoryParameters()).write(batch)
+
+    def ours():
+        if store.list_digests():
+            store.delete_digest("d")
+        store.register_digest(DIGEST)
+        store.catch_up_digest("d")
+
+    def by_hand():
+        with connect(path) as connection:
+            connection.execute("DROP TABLE IF EXISTS by_hand")
+            connection.execute(BY_HAND)
+
+    def check():
+        mine, theirs = (
+            store.query(f"SELECT * FROM {name} ORDER BY thing") for name in ("dh_d_vw", "by_hand")
+        )
+        assert len(mine) == histories
+        for row, other in zip(mine, theirs, strict=True):
+            assert list(row.values()) == pytest.approx(list(other.values()))
+
+    with HistoryStore(path) as store:
+        add(0, count)
+        work = f"digest of 1M events in {histories:,} histories"
+        race(work, ours, {"hand-written SQL": by_hand}, count=count, unit="events", target="0.5x", rounds=2)
+        check()
+        first, _ = best_of(1, ours)
+        further = []
+        for round in range(3):
+            add(count + 1000 * round, 1000)
+            began = time.perf_counter()
+            store.digest_histories("d")
+            further.append(time.perf_counter() - began)
+        report("then of 1,000 more", f"**{min(further) / first:.1%}** of the first run", "2%")
+        by_hand()
+        check()
