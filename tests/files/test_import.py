@@ -1,4 +1,5 @@
 import json
+import random
 from collections import Counter
 
 import pytest
@@ -95,6 +96,17 @@ def test_an_import_past_the_limit_is_refused(save):
         with pytest.raises(InvalidValueError, match="limit of 200,000"):
             import_files(recorder, save(log(*[(n, n, n) for n in range(20_000)])))
         assert len(recorded(recorder)) == 8000
+
+
+def test_a_directory_takes_a_file_that_fits_once_compressed(save, tmp_path):
+    path = save(log(*[(n, n % 7, 1) for n in range(20_000)]))
+    with Recorder(tmp_path / "data", history_limit=200_000) as recorder:
+        assert counts(recorder, path) == (40_000, 0)
+    with Recorder(tmp_path / "data") as recorder:
+        assert counts(recorder, path) == (0, 40_000)
+        noise = random.Random(1).random
+        with pytest.raises(InvalidValueError, match="limit of 200,000"):
+            import_files(recorder, save(log(*[(n, noise(), noise()) for n in range(20_000)])))
 
 
 def test_consumers_get_the_windows(save):

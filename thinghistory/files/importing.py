@@ -6,7 +6,7 @@ is kept: the history itself is compared, so overlapping exports and an interrupt
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from thinghistory.files.report import Report
 from thinghistory.files.staging import stage
 from thinghistory.formats.options import ReadOptions, read_options
 from thinghistory.recording.recorder import Recorder
+
+_MOST_BYTES_A_VALUE = 24  # of a number in memory, with its time and its order
 
 
 @attrs.frozen
@@ -45,7 +47,7 @@ def importing(
     recorder: Recorder, files: list[File], options: ReadOptions, report: Report
 ) -> Iterator[Imported]:
     for file in files:
-        with stage(Inputs([file], options), report, on_disk=recorder.directory is not None) as source:
+        with _staged(Inputs([file], options), report, on_disk=recorder.directory is not None) as source:
             total = source.status()["history"]["samples"]
             _check_room(recorder, source, file)
             added = read = 0
@@ -53,19 +55,33 @@ def importing(
                 recorder.extend(*tables)
                 added, read = added + count_values(tables), read + compared
                 report.progress(f"importing {Path(file).name}", read / total)
+            recorder.close_windows()
             yield Imported(os.fspath(file), source.things(), added, total - added)
-    recorder.close_windows()
+
+
+@contextmanager
+def _staged(inputs: Inputs, report: Report, *, on_disk: bool) -> Iterator[Recorder]:
+    """The file in the form that it will take, so that its size is known: on disk, closing compresses it."""
+    with stage(inputs, report, on_disk=on_disk) as source:
+        if not on_disk:
+            yield source
+            return
+        source.close()
+        with Recorder(source.directory, read_only=True) as compressed:
+            yield compressed
 
 
 def _check_room(recorder: Recorder, source: Recorder, file: File) -> None:
     """Refuses a file that would push older history out."""
     history, staged = recorder.status()["history"], source.status()["history"]
-    room = history["limit"] - history["bytes"]
-    if staged["bytes"] <= room:
+    room, size = max(history["limit"] - history["bytes"], 0), staged["bytes"]
+    if source.directory and not recorder.directory:  # a large file is staged on disk in any case
+        size = staged["samples"] * _MOST_BYTES_A_VALUE
+    if size <= room:
         return
     new = sum(count_values(tables) for tables, _ in new_values(source, recorder))
-    if (needed := staged["bytes"] * new // staged["samples"]) > max(room, 0):
+    if (needed := size * new // staged["samples"]) > room:
         raise InvalidValueError(
             f"{file}: its new values take about {needed:,} bytes, and the history has room for "
-            f"{max(room, 0):,} of its limit of {history['limit']:,}; raise it with --history-limit"
+            f"{room:,} of its limit of {history['limit']:,}; raise it with --history-limit"
         )

@@ -15,6 +15,7 @@ MAX_OBJECT = 128 << 20
 _BETWEEN = re.compile(r"(?:[\s,]+|(?://|```).*)*")
 _OF_RECORDS = re.compile(r"\[\s*[\[{\]]")
 _LOOKAHEAD = 4096
+_STRETCH = 200_000
 
 _decode = json.JSONDecoder(strict=False).raw_decode
 
@@ -33,6 +34,7 @@ class Values:
         self._pieces = source.pieces()
         self._text, self._at, self._line = "", 0, 1
         self._ended = False
+        self._careful_until = 0  # a line before which values are decoded one by one
         self.done = 0.0
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
@@ -42,10 +44,31 @@ class Values:
                 depth, self._at = depth - 1, self._at + 1
             elif _OF_RECORDS.match(self._text, self._at):
                 depth, self._at = depth + 1, self._at + 1
+            elif lines := self._object_lines():
+                yield from lines
             else:
                 yield self._line, self._value()
         if depth:
             yield self._line, Unreadable("the file ends before its array does")
+
+    def _object_lines(self) -> list[tuple[int, Any]]:
+        """The quick way, for a stretch of lines that each hold an object: one call decodes them all."""
+        if self._line < self._careful_until:
+            return []
+        end = max(self._text.rfind("\n", self._at, self._at + _STRETCH), self._at)
+        text, line = self._text[self._at : end], self._line
+        count = text.count("\n") + 1
+        self._careful_until = line + count
+        if not text.startswith("{") or text.count("}\n{") != count - 1:
+            return []
+        try:
+            objects = json.loads("[" + text.replace("\n", ",\n") + "]")
+        except (RecursionError, ValueError):
+            return []
+        if len(objects) != count:
+            return []
+        self._move(end)
+        return list(enumerate(objects, line))
 
     def _to_next(self) -> bool:
         while True:

@@ -142,7 +142,7 @@ def _cells(points: pl.DataFrame, plain: bool, on_bad_lines: OnBadLines) -> Cells
     else:
         names = fields.str.extract_all(f"^{grammar.NAME}").list.first()
         texts = fields.str.strip_prefix(names).str.strip_prefix("=")
-    name_index, distinct = codes(names)
+    name_index, distinct = codes(names, max(int(np.searchsorted(rows, 1)), 1))
     cells = Cells([_unescaped(name) for name in distinct], rows, name_index, list(_typed(texts)))
     if (unread := cells.without_value()).size:
         bad = np.unique(rows[unread])

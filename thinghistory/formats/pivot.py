@@ -44,8 +44,14 @@ class Cells:
         return Cells(self.names, self.rows[kept], self.name_index[kept], parts)
 
 
-def codes(texts: pl.Series) -> tuple[Index, list[str]]:
-    """The distinct texts, and for each of `texts` its index among them."""
+def codes(texts: pl.Series, period: int = 1) -> tuple[Index, list[str]]:
+    """The distinct texts, and for each of `texts` its index among them.
+
+    It is quicker if they repeat themselves after each `period`.
+    """
+    if len(texts) > period and texts[period:].equals(texts[:-period]):
+        index, first = codes(texts[:period], period)
+        return np.tile(index, len(texts) // period + 1)[: len(texts)], first
     distinct = texts.unique(maintain_order=True)
     return texts.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.intp), distinct.to_list()
 
@@ -53,6 +59,8 @@ def codes(texts: pl.Series) -> tuple[Index, list[str]]:
 def pivot(things: Sequence[str], thing_index: Index, times: NDArray[Any], cells: Cells) -> list[Rows]:
     if not len(cells.rows):
         return []
+    if (table := _filled(cells, len(times))) is not None:
+        return [Rows(things, times, dict(zip(cells.names, table.T, strict=True)), thing_index)]
     part, place = np.zeros(len(cells.rows), np.int8), np.zeros(len(cells.rows), np.intp)
     for number, (members, _) in enumerate(cells.parts):
         part[members], place[members] = number, np.arange(len(members))
@@ -69,6 +77,16 @@ def pivot(things: Sequence[str], thing_index: Index, times: NDArray[Any], cells:
         present, index = np.unique(thing_index[rows], return_inverse=True)
         tables.append(Rows([things[each] for each in present.tolist()], times[rows], columns, index))
     return tables
+
+
+def _filled(cells: Cells, height: int) -> NDArray[Any] | None:
+    """The values by row and name, if they have one type and each row has all names in the same order."""
+    shape = (height, len(cells.names))
+    if len(cells.parts) > 1 or len(cells.rows) != height * len(cells.names):
+        return None
+    in_order = (cells.name_index.reshape(shape) == np.arange(shape[1])).all()
+    in_rows = (cells.rows.reshape(shape) == np.arange(height)[:, None]).all()
+    return cells.parts[0][1].reshape(shape) if in_order and in_rows else None
 
 
 def _runs(keys: Index) -> list[Index]:

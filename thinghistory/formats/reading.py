@@ -62,7 +62,8 @@ def read_file(
             if (table := _table(source, unzipped.suffix.lower(), options)) is None:
                 yield Reading(_points(source, options, named, wanted))
             else:
-                stem = "stdin" if name == "-" else os.fsencode(unzipped.stem).decode(errors="replace")
+                piped = name == "-" or Path(name).parent == Path("/dev/fd")
+                stem = "stdin" if piped else os.fsencode(unzipped.stem).decode(errors="replace")
                 reader = TableReader(table, stem, options, named, wanted)
                 yield Reading(reader, reader.zone)
     except InvalidValueError as error:
