@@ -89,6 +89,13 @@ def test_names_that_others_have_are_refused(store, url):
     assert tables(store) == before
 
 
+def test_whole_numbers_may_have_a_point(store):
+    short = column("a", "varchar", "lastvalue", "a", size=3.0)
+    store.register_digest({"name": "d", "frequency": 60.0, "started": 5.0, "columns": [short]})
+    store.log(["a"], {"a": "long"})
+    assert "size is 3" in store.run_due_digests()["d"]["rejected"][0]["reason"]
+
+
 def test_everyday_names_work(store):
     names = ["temp", "key", "value", "time", "hid", "1st", "Level", "x" * 63]
     store.log(["a"], {})

@@ -193,6 +193,8 @@ def test_a_file_that_is_no_database_is_left_alone(tmp_path):
     with pytest.raises(StorageError, match=r"notes\.txt: file is not a database"):
         HistoryStore(path)
     assert path.read_text() == "my notes\n" * 100
+    with pytest.raises(StorageError, match="is a directory"):
+        HistoryStore(tmp_path)
 
 
 def test_errors_hold_no_password(postgres):

@@ -6,8 +6,9 @@ import time
 import attrs
 import pytest
 
-from tests.store.helpers import T0, as_text, column, other_program, rows, values
+from tests.store.helpers import T0, Batch, as_text, column, other_program, rows, values, window
 from thinghistory import HistoryParameters, ManualClock, Recorder
+from thinghistory.core.entries import INITIAL, PARTIAL
 from thinghistory.recording.consumer import Consumer
 from thinghistory.store import HistoryStore, UpdateTable
 from thinghistory.store.mirror import Mirror
@@ -62,6 +63,14 @@ def test_a_window_and_its_revision_in_one_batch(recorder):
             source.close_windows()
         Mirror(store, "t", consumer.id, MINUTES).write(consumer.get_thing_history())
     assert values(store, BOILER) == [{"temp": 1, "temp.N": 30}]
+
+
+def test_partial_and_initial_entries_are_events_of_their_own(recorder):
+    flags = [0, PARTIAL, PARTIAL, INITIAL]
+    batch = Batch([window(n, "boiler", 0, {"n": n}, flag) for n, flag in enumerate(flags, 1)])
+    for _ in range(2):
+        Mirror(recorder.store, "t", "id", MINUTES).write(batch)
+    assert [each["n"] for each in values(recorder.store, BOILER)] == [1, 2, 3, 4]
 
 
 def test_updates_that_are_delivered_again_are_stored_once(recorder, monkeypatch):

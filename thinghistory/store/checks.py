@@ -15,6 +15,8 @@ def brief(value: object) -> str:
 
 
 def integer(value: object, path: str, lowest: int = -(2**63), highest: int = 2**63 - 1) -> int:
+    if isinstance(value, float) and value.is_integer():  # JSON does not tell 50.0 from 50
+        value = int(value)
     if isinstance(value, bool) or not isinstance(value, int):
         raise InvalidTypeError(f"{path} must be a whole number, not {brief(value)}")
     if not lowest <= value <= highest:

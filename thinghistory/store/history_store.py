@@ -188,7 +188,7 @@ class HistoryStore:
 
     def digest_histories(self, name: str, batchsize: int = 250_000) -> dict[str, Any]:
         """Digests up to `batchsize` new events, all or nothing. Call again until `allEventsProcessed`."""
-        checks.integer(batchsize, "batchsize", 1)
+        batchsize = checks.integer(batchsize, "batchsize", 1)
         started = self.now_ns() // 10**6
         self.expire()
         horizon = self.database.horizon()

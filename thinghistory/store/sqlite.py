@@ -38,6 +38,8 @@ class SQLite(Database):
     def __init__(self, url: URL, read_only: bool) -> None:
         if sqlite3.sqlite_version_info < (3, 38):
             raise StorageError(f"the store needs SQLite 3.38 or later; Python has {sqlite3.sqlite_version}")
+        if url.database and Path(url.database).is_dir():
+            raise StorageError(f"{url.database} is a directory: a recorder's store is store.sqlite in it")
         super().__init__(url, read_only)
         self._lock = threading.RLock()
         self._writer = create_engine("sqlite://", creator=self._connect, poolclass=StaticPool)

@@ -71,7 +71,7 @@ class UpdateTable:
 
     def process(self, handler: Callable[[list[UpdateEvent]], object], *, batch_size: int = 1000) -> int:
         """Hands over the events that are there now, in id order, removes them, and gives their count."""
-        checks.integer(batch_size, "batch_size", 1, 30_000)
+        batch_size = checks.integer(batch_size, "batch_size", 1, 30_000)
         with self.database.read() as connection:
             names = inspect(connection).get_table_names()
             name = _spelling(self.name, names, f"{self.database.name} has no update table")
