@@ -164,8 +164,10 @@ def test_workbook_refusals(save, monkeypatch):
     assert read(two, sheet="b") == EXPECTED
     with pytest.raises(InvalidValueError, match="row 6: 'Total'"):
         read(save(xlsx(a=[["Title"], [], *SHEET, ["Total", 5]])))
-    with pytest.raises(InvalidValueError, match="cannot be read as a workbook"):
-        read(save(xlsx(a=SHEET)[:-100]))
+    whole = xlsx(a=SHEET)
+    for damaged in whole[:-100], whole[:500] + whole[520:]:
+        with pytest.raises(InvalidValueError, match="cannot be read as a workbook"):
+            read(save(damaged))
     with pytest.raises(InvalidValueError, match="reaches to cell XFD10004"):
         read(save(xlsx(a=[*SHEET, *[[]] * 10_000, {"XFD": 1}])))
     with zipfile.ZipFile(path := save(b""), "w") as archive:

@@ -122,8 +122,7 @@ class Values:
         cause = f"it is not valid JSON ({error.msg.removesuffix(' at')})"
         end = self._text.find("\n", self._at) + 1 or len(self._text)
         if self._text[end : end + 1] not in ("{", "\n", ""):
-            raise InvalidValueError(
-                f"line {self._line + self._text.count(chr(10), self._at, error.pos)}: {cause}"
-            )
+            line = self._line + self._text.count("\n", self._at, error.pos)
+            raise InvalidValueError(f"line {line}: {cause}")
         self._move(end)
         return Unreadable(cause)

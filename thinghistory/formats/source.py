@@ -64,6 +64,8 @@ class Source:
                 data, after_return = data.removeprefix(b"\n" * after_return), data.endswith(b"\r")
                 if b"\r" in data:
                     data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                if 0 < len(raw) < BLOCK_BYTES:  # the last piece
+                    data = data if data.endswith(b"\n") else data + b"\n"
                 yield Block(data, line, min(file.tell() / size, 1))
                 line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))  # quicker than count()
                 if not raw:

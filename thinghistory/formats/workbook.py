@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +16,9 @@ from thinghistory.formats.table import Chunk, Table, check_width
 MAX_UNZIPPED_BYTES = 512 << 20
 MAX_CELLS = 100_000_000
 
+# zipfile raises the built-in ones for bad offsets, short members and passwords.
+_DAMAGE = (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError)
+
 
 def read_table(path: Path, sheet: str | None) -> Table:
     try:
@@ -22,8 +26,9 @@ def read_table(path: Path, sheet: str | None) -> Table:
         book = fastexcel.read_excel(path.read_bytes())
         name, texts = _chosen(book, sheet)
         cells = _exact(book, name, texts)
-    except (zipfile.BadZipFile, fastexcel.FastExcelError) as error:
-        raise InvalidValueError(f"it cannot be read as a workbook ({str(error).splitlines()[0]})") from None
+    except _DAMAGE as error:
+        cause, *_ = str(error).split("\n")
+        raise InvalidValueError(f"it cannot be read as a workbook ({cause})") from None
     layout = find_layout(_first_rows(texts))
     lines = pl.int_range(layout.start + 1, cells.height + 1, eager=True)
     chunk = Chunk(lines, dict(zip(layout.names, cells[layout.start :], strict=True)), 1)
