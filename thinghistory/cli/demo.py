@@ -1,0 +1,150 @@
+"""`thinghistory demo`: simulated devices, in the terminal or on the page. It keeps nothing."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from thinghistory.cli.serve import Host, Port, run_service
+
+if TYPE_CHECKING:
+    from thinghistory import HistoryEntry, Recorder
+    from thinghistory.server.service import Service
+
+app = typer.Typer()
+
+_SHOWN = {"plant/boiler": "temp", "plant/meter": "power_kw", "garden/greenhouse": "humidity"}
+_ROW = "  {:>3}  {:8}  {:17}  {:8}  {:>6}  {:>6}  {:>6}  {:>3}  {}"
+_AGGREGATES = ["avg", "min", "max", "n"]
+_SERVED: dict[str, Any] = {
+    "node": "demo",
+    "plugins": [{"use": "system", "thing": "this machine", "interval": "2s"}],
+    "consumers": [
+        {"token": token, "things": things, "parameters": {"compute": _AGGREGATES} | parameters}
+        for token, things, parameters in [
+            ("cloud", "plant/*", {"sampling_window": "10s", "ignore_existing_history": True}),
+            (
+                "hourly",
+                ["plant/boiler", "garden/*"],
+                {"sampling_window": "1h", "maintain_history_store": True},
+            ),
+            (
+                "stalled",
+                "garden/*",
+                {"sampling_window": "5s", "ignore_existing_history": True, "max_count": 20},
+            ),
+        ]
+    ],
+    "aggregators": [{"name": "uplink", "entity-id": 1, "data-type": "json", "source": "cloud"}],
+    "digests": [
+        {
+            "name": "temperatures",
+            "frequency": 5,
+            "filter": {"key": "labela", "EQ": "hourly"},
+            "columns": [
+                {"name": "thing", "type": "text", "operation": "label", "key": "labelb"},
+                {"name": "hours", "type": "int", "operation": "countevents"},
+                {"name": "lowest", "type": "float", "operation": "minvalue", "key": "temp.Min"},
+                {"name": "mean", "type": "float", "operation": "avgvalue", "key": "temp.Avg"},
+                {"name": "highest", "type": "float", "operation": "maxvalue", "key": "temp.Max"},
+            ],
+        }
+    ],
+}
+
+
+@app.command()
+def demo(
+    serve: Annotated[bool, typer.Option("--serve", help="Show them on the live page, until Ctrl-C.")] = False,
+    host: Host = None,
+    port: Port = None,
+) -> None:
+    """Record simulated devices for a few seconds, and show their windows."""
+    if not serve and (host, port) != (None, None):
+        raise typer.BadParameter("--host and --port go with --serve")
+    with tempfile.TemporaryDirectory(prefix="thinghistory-demo-") as directory:
+        if serve:
+            _serve(Path(directory), host, port)
+        else:
+            _tour(Path(directory))
+
+
+def _tour(directory: Path) -> None:
+    from thinghistory import HistoryParameters, Recorder
+
+    seconds = HistoryParameters(sampling_window="1s", cooldown_period="200ms", compute=_AGGREGATES)
+    with Recorder(directory) as recorder:
+        _heading("Three simulated devices report five times a second. A consumer polls one-second windows.")
+        consumer = recorder.register("*", seconds, token="demo")
+        last = [entry for entry in _live(recorder, 9) if entry.thing == "plant/boiler"][-1]
+        recorder.close_windows()
+        for entry in consumer.get_thing_history(clear=True):
+            _show(entry)
+        _heading("A reading of 95.0 from the boiler comes late. Its window is delivered again, corrected.")
+        recorder.thing("plant/boiler").set("temp", 95.0, at=last.time)
+        for entry in consumer.get_thing_history(min_count=1, timeout=5):
+            _show(entry)
+    _heading("The recorder is closed and opened again. What the consumer had not cleared is still there.")
+    with Recorder(directory) as recorder:
+        for entry in recorder.consumer("demo").get_thing_history(clear=True):
+            _show(entry)
+    typer.echo("\nNext: `thinghistory demo --serve` shows these devices on a live page, with a month's past.")
+
+
+def _live(recorder: "Recorder", count: int) -> list["HistoryEntry"]:
+    import time
+
+    from thinghistory.plugins import Settings, Supervisor
+    from thinghistory.plugins.simulation import Simulation
+
+    typer.echo(_ROW.format("#", "window", "thing", "property", "avg", "min", "max", "n", "").rstrip())
+    devices, consumer = Supervisor(Simulation, recorder, Settings(name="devices")), recorder.consumer("demo")
+    entries: list[HistoryEntry] = []
+    time.sleep((0.9 - time.time()) % 1)  # so that the first window is a whole one
+    devices.start()
+    try:
+        while len(entries) < count:
+            for entry in consumer.get_thing_history(min_count=1, timeout=5):
+                _show(entry)
+                entries.append(entry)
+            consumer.clear_history()
+    finally:
+        devices.stop()
+    return entries
+
+
+def _heading(text: str) -> None:
+    typer.secho(f"\n{text}\n", bold=True)
+
+
+def _show(entry: "HistoryEntry") -> None:
+    name, clock = _SHOWN[entry.thing], f"{entry.time.astimezone():%H:%M:%S}"
+    numbers = [f"{entry.values[f'{name}.{key}']:.2f}" for key in ("Avg", "Min", "Max")]
+    note = typer.style("revised", fg="yellow") if entry.revised else ""
+    typer.echo(
+        _ROW.format(
+            entry.sequence, clock, entry.thing, name, *numbers, entry.values[f"{name}.N"], note
+        ).rstrip()
+    )
+
+
+def _serve(directory: Path, host: str | None, port: int | None) -> None:
+    from thinghistory import Recorder
+    from thinghistory.plugins import Settings
+    from thinghistory.plugins.simulation import Simulation, record_past
+    from thinghistory.server.config import Config
+
+    config = Config.from_mapping(_SERVED)
+    config.plugins.append((Simulation, Settings(name="simulation")))
+    with Recorder(directory) as recorder:
+        record_past(recorder, days=31, step=10)
+    run_service(directory, config, host, port, _announce)
+
+
+def _announce(service: "Service", url: str) -> None:
+    from thinghistory.cli.serve import link_to_page
+
+    typer.echo(
+        f"The page is at {link_to_page(service, url, always=True)}\nCtrl-C stops the demo and deletes its data."
+    )

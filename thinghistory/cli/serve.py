@@ -1,0 +1,84 @@
+"""`thinghistory serve`: runs one recorder as a service."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from thinghistory.server.config import Config
+    from thinghistory.server.service import Service
+
+app = typer.Typer()
+
+Host = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Where to listen.  [default: 127.0.0.1]")]
+Port = Annotated[
+    int | None,
+    typer.Option(min=0, max=65535, metavar="NUMBER", help="0 takes any free port.  [default: 8420]"),
+]
+
+
+@app.command()
+def serve(
+    directory: Annotated[
+        Path, typer.Argument(metavar="DIRECTORY", help="The recorder's directory. It is made if need be.")
+    ],
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Consumers, plug-ins and aggregators, in YAML.")
+    ] = None,
+    host: Host = None,
+    port: Port = None,
+) -> None:
+    """Record over HTTP and MQTT, serve consumers, and show a live page."""
+    from thinghistory.server.config import Config
+
+    run_service(
+        directory, Config.from_file(config) if config else Config.from_mapping(), host, port, _announce
+    )
+
+
+def run_service(
+    directory: Path,
+    config: "Config",
+    host: str | None,
+    port: int | None,
+    started: "Callable[[Service, str], None]",
+) -> None:
+    from thinghistory.server.listening import HttpServer, bind, stopping_on_signals
+    from thinghistory.server.service import Service
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("thinghistory").setLevel(logging.INFO)
+    with (
+        stopping_on_signals() as asked,
+        bind(host or config.host, config.port if port is None else port) as listener,
+        Service(directory, config) as service,
+    ):
+        server = HttpServer(service, listener, asked)
+        started(service, server.url)
+        server.serve_until_stopped()
+
+
+def link_to_page(service: "Service", url: str, *, always: bool = False) -> str:
+    """It has the token if a person reads it, and not if it goes to a log. With `always`, a token made for
+    this run is shown there too."""
+    from urllib.parse import quote
+
+    from thinghistory.server.tokens import VARIABLE
+
+    shown = sys.stdout.isatty() or (always and not os.environ.get(VARIABLE))
+    return f"{url}/#token={quote(service.token, safe='')}" if shown else f"{url}/"
+
+
+def _announce(service: "Service", url: str) -> None:
+    from thinghistory.server.tokens import FILE, VARIABLE
+
+    directory = service.recorder.directory
+    home = VARIABLE if os.environ.get(VARIABLE) else f"{directory}{os.sep}{FILE}"
+    typer.echo(
+        f"Recording in {directory}\nThe page is at {link_to_page(service, url)}\nThe token is in {home}"
+    )

@@ -1,0 +1,48 @@
+"""Puts the routes together into the ASGI application of a service."""
+
+import asyncio
+from collections import Counter
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from thinghistory.server import (
+    consumer_routes,
+    forwarding_routes,
+    problems,
+    read_routes,
+    rpc_routes,
+    status_routes,
+    write_routes,
+)
+from thinghistory.server.service import Service
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="thinghistory",
+        version=version("thinghistory"),
+        openapi_url=None,  # it is served behind the token
+        redirect_slashes=False,
+        responses=problems.RESPONSES,
+    )
+    app.state.service, app.state.stopping = service, asyncio.Event()
+    problems.install(app)
+    app.add_middleware(_Counting, answers=service.answers)
+    for routes in write_routes, consumer_routes, forwarding_routes, read_routes, rpc_routes, status_routes:
+        app.include_router(routes.router)
+    return app
+
+
+class _Counting:
+    def __init__(self, app: ASGIApp, answers: Counter[int]) -> None:
+        self._app, self._answers = app, answers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def counted(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                self._answers[message["status"]] += 1
+            await send(message)
+
+        await self._app(scope, receive, counted)

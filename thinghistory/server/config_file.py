@@ -1,0 +1,76 @@
+"""Reads the config's YAML, with `${NAME}` taken from the environment. No error quotes the file."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.plugins.hiding import SECRET_KEY
+
+_VARIABLE = re.compile(r"(\$?)\$\{(\w+)\}")
+_TEXT = "tag:yaml.org,2002:str"
+_PLAIN = {"tag:yaml.org,2002:int": r"0|-?[1-9][0-9]{0,17}", "tag:yaml.org,2002:bool": "true|false"}
+
+
+def read_yaml(path: Path) -> Any:
+    """A variable is put in after parsing, so that nothing in it can change the file's structure."""
+    try:
+        loader = yaml.SafeLoader(path.read_bytes())
+        root = loader.get_single_node()
+        if root is None:
+            return None
+        _prepare(root, "", set())
+        return loader.construct_document(root)
+    except OSError as error:
+        raise InvalidValueError(f"it cannot be read: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        place = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        cause = re.sub(r"""(['"])(?!<).{3,}\1""", "", error.problem or "").strip()
+        raise InvalidValueError(
+            f"{place}it is not valid YAML: {cause}. Indent with spaces, and quote text that has * # ! or {{"
+        ) from None
+    except yaml.YAMLError:
+        raise InvalidValueError("it is not UTF-8 text") from None
+    except RecursionError:
+        raise InvalidValueError("it is nested too deeply") from None
+
+
+def _prepare(node: yaml.Node, key: str, seen: set[int]) -> None:
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, yaml.ScalarNode):
+        _substitute(node, key)
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _prepare(item, key, seen)
+    else:
+        names = set()
+        for name, value in node.value:
+            if str(name.value) in names:
+                raise InvalidValueError(f"line {name.start_mark.line + 1}: {name.value} is given twice")
+            names.add(str(name.value))
+            _prepare(value, key if SECRET_KEY.search(key) and key != "tokens" else str(name.value), seen)
+
+
+def _substitute(node: yaml.ScalarNode, key: str) -> None:
+    """Unquoted, a variable may be a number or a flag. A secret, a date and `+10:00` are always text."""
+
+    def variable(match: re.Match[str]) -> str:
+        if match[1]:
+            return match[0][1:]
+        if match[2] not in os.environ:
+            line = node.start_mark.line + 1
+            raise InvalidValueError(f"line {line}: {key} needs the environment variable {match[2]}")
+        return os.environ[match[2]]
+
+    node.value, replaced = _VARIABLE.subn(variable, node.value)
+    if node.tag.endswith(":null"):
+        return
+    if SECRET_KEY.search(key) or node.tag.endswith(":timestamp") or ":" in node.value:
+        node.tag = _TEXT
+    elif replaced and not node.style:
+        node.tag = next((tag for tag, form in _PLAIN.items() if re.fullmatch(form, node.value)), _TEXT)

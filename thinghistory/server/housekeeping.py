@@ -1,0 +1,92 @@
+"""Runs each digest at its frequency and expires records. A store that is down is tried again."""
+
+import logging
+import threading
+from typing import Any
+
+from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
+from thinghistory.recording.recorder import Recorder
+
+log = logging.getLogger("thinghistory")
+
+SHORTEST_WAIT = 0.2
+LONGEST_WAIT = 10.0  # another process may have registered a digest
+
+
+class Housekeeper:
+    def __init__(self, recorder: Recorder, definitions: list[dict[str, Any]]) -> None:
+        self._recorder = recorder
+        self._unregistered = list(enumerate(definitions))
+        self._digests: list[dict[str, Any]] = []
+        self._results: dict[str, dict[str, Any]] = {}
+        self._error: str | None = None
+        self._woken, self._stopping = threading.Event(), False
+        self._thread = threading.Thread(target=self._run, name="thinghistory digests", daemon=True)
+        try:
+            self._register()
+        except StorageError as error:
+            self._report(str(error))
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self, timeout: float = 5) -> None:
+        """A run that is cut off later leaves nothing behind: it is one transaction."""
+        self._stopping = True
+        self.wake()
+        if self._thread.is_alive():
+            self._thread.join(timeout)
+
+    def status(self) -> dict[str, Any]:
+        """As of the last round, so that it never waits for the database."""
+        shown = "name", "description", "enabled", "frequency", "started", "finished", "views"
+        digests = [
+            {key: digest[key] for key in shown}
+            | {"error": self._results.get(digest["name"], {}).get("error")}
+            for digest in self._digests
+        ]
+        return {"digests": digests, "store_error": self._error}
+
+    def _register(self) -> None:
+        while self._unregistered:
+            number, definition = self._unregistered[0]
+            try:
+                self._recorder.store.register_digest(definition)
+            except (InvalidValueError, InvalidTypeError) as error:
+                raise InvalidValueError(f"digests[{number}]: {error}") from None
+            del self._unregistered[0]
+
+    def _run(self) -> None:
+        while not self._stopping:
+            try:
+                wait = self._round()
+                self._report(None)
+            except Exception as error:
+                wait = LONGEST_WAIT
+                self._report(str(error))
+            self._woken.wait(wait)
+            self._woken.clear()
+
+    def _round(self) -> float:
+        self._register()
+        store = self._recorder.store
+        store.expire()
+        results = store.run_due_digests()
+        self._digests = store.list_digests()
+        for name, result in results.items():
+            if result.get("error") not in (None, self._results.get(name, {}).get("error")):
+                log.warning("the digest %s failed, and will be tried again: %s", name, result["error"])
+        known = self._results | results
+        self._results = {each["name"]: known.get(each["name"], {}) for each in self._digests}
+        if any("error" in result for result in results.values()):
+            return LONGEST_WAIT
+        waits = [wait for wait in (store.next_digest_due(), store.next_expiry()) if wait is not None]
+        return max(min([LONGEST_WAIT, *waits]), SHORTEST_WAIT)
+
+    def _report(self, error: str | None) -> None:
+        if error not in (None, self._error) and not self._stopping:
+            log.warning("digests and expiry wait for the store: %s", error)
+        self._error = error

@@ -1,0 +1,134 @@
+"""The routes that read: current values, the available history and digests' rows. Each runs on a thread."""
+
+import bisect
+from itertools import islice
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import orjson
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.hints import nearest
+from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.times import zone
+from thinghistory.formats.writing import csv_pieces
+from thinghistory.server import schemas
+from thinghistory.server.access import MayRead, service_of
+from thinghistory.server.bodies import gives, json_response
+from thinghistory.server.inside import current_values
+from thinghistory.server.instants import query_instant
+from thinghistory.server.paging import Cursor, page
+from thinghistory.server.problems import Refusal
+from thinghistory.store.digests.showing import view_rows
+
+router = APIRouter(tags=["reading"])
+
+Things = Annotated[
+    list[str] | None, Query(description="A name or a glob. Repeat it for several. All by default.")
+]
+Limit = Annotated[int, Query(ge=1, le=100_000)]
+Time = Annotated[str | None, Query(description="RFC 3339, epoch seconds, or a time ago such as -1h.")]
+
+_OWN_KEYS = "things", "start", "end", "limit", "cursor", "format"
+_PARAMETERS = {
+    name: schema for name, schema in schemas.PARAMETERS.items() if name != "history_store_parameters"
+}
+
+
+@router.get("/api/things", responses=gives(schemas.THINGS))
+def list_things(
+    request: Request,
+    grant: MayRead,
+    things: Things = None,
+    search: Annotated[str, Query(description="Text that the name has, in any case.")] = "",
+    after: str = "",
+    limit: Limit = 10_000,
+) -> Response:
+    """Things in the order of their names, each with its current values and the time of the newest."""
+    _only(request, "things", "search", "after", "limit")
+    recorder, wanted = service_of(request).recorder, search.casefold()
+    names = [name for name in recorder.things(things or "*") if wanted in name.casefold()]
+    rest = names[bisect.bisect_right(names, after) :]
+    following = _link(request, after=rest[limit - 1]) if len(rest) > limit else None
+    return json_response(
+        {"things": current_values(recorder, rest[:limit]), "total": len(names), "next": following}
+    )
+
+
+@router.get(
+    "/api/history",
+    responses={200: {"content": gives(schemas.HISTORY)[200]["content"] | {"text/csv": {}}}},
+    openapi_extra={"parameters": [{"name": n, "in": "query", "schema": s} for n, s in _PARAMETERS.items()]},
+)
+def read_history(
+    request: Request,
+    grant: MayRead,
+    things: Things = None,
+    start: Time = None,
+    end: Time = None,
+    limit: Limit = 10_000,
+    cursor: str | None = None,
+    format: Literal["json", "csv"] | None = None,
+) -> Response:
+    """Entries computed from the available history, in time order. JSON comes in pages: follow `next`."""
+    _only(request, *_OWN_KEYS, *_PARAMETERS)
+    recorder, parameters, place = service_of(request).recorder, _parameters(request), Cursor.parse(cursor)
+    its_zone = zone(parameters.timezone)
+    low, high = query_instant(start, "start", its_zone), query_instant(end, "end", its_zone)
+    if format == "csv" or (format is None and "text/csv" in request.headers.get("accept", "")):
+        pieces = csv_pieces(recorder.scan(things or "*", parameters, start=low, end=high))
+        return StreamingResponse(pieces, media_type="text/csv")
+    pinned = {name: f"{time}Z" for name, time in (("start", low), ("end", high)) if time is not None}
+    if place.time_ns is not None and not parameters.changes_only:  # which needs the values before the page
+        low = np.datetime64(place.time_ns, "ns")
+    texts, following = page(recorder.scan(things or "*", parameters, start=low, end=high), place, limit)
+    entries = orjson.Fragment(b"[%b]" % b",".join(texts))
+    return json_response(
+        {"entries": entries, "next": following and _link(request, cursor=following, **pinned)}
+    )
+
+
+@router.get("/api/digests/{name}", responses=gives(schemas.DIGEST_ROWS))
+def digest_rows(
+    request: Request, grant: MayRead, name: str, child: str | None = None, limit: Limit = 1000
+) -> Response:
+    """The first rows of a digest's view, or of a child table's."""
+    store = service_of(request).recorder.store
+    try:
+        store.get_digest(name)
+    except InvalidValueError as error:
+        raise Refusal(404, str(error)) from None
+    with view_rows(store.database, name, child) as (columns, rows):
+        found = list(islice(rows, limit + 1))
+    return json_response({"columns": columns, "rows": found[:limit], "more": len(found) > limit})
+
+
+def _only(request: Request, *known: str) -> None:
+    """A misspelt parameter would otherwise give another result without a word."""
+    for key in request.query_params.keys() - known:
+        raise InvalidValueError(f"there is no parameter {key!r:.60}: did you mean {nearest(key, known)!r}?")
+
+
+def _parameters(request: Request) -> HistoryParameters:
+    given: dict[str, Any] = {}
+    for name in request.query_params.keys() & _PARAMETERS.keys():
+        texts, kind = request.query_params.getlist(name), _PARAMETERS[name].get("type")
+        if name == "compute":
+            given[name] = [each.strip() for text in texts for each in text.split(",") if each]
+        elif kind == "array":
+            given[name] = texts
+        elif kind == "boolean":
+            given[name] = {"true": True, "1": True, "false": False, "0": False}.get(
+                texts[-1].lower(), texts[-1]
+            )
+        elif kind == "integer" and texts[-1].isdecimal() and len(texts[-1]) < 20:
+            given[name] = int(texts[-1])
+        else:  # the + of an offset arrives as a space
+            given[name] = texts[-1].replace(" ", "+") if name == "timezone" else texts[-1]
+    return HistoryParameters.from_dict(given)
+
+
+def _link(request: Request, **changes: object) -> str:
+    return f"{request.url.path}?{request.url.include_query_params(**changes).query}"

@@ -1,0 +1,117 @@
+"""JSON-RPC 2.0 for the store: calls, notifications and batches. A token must allow all of a batch."""
+
+import threading
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
+from thinghistory.core.hints import nearest
+from thinghistory.server import schemas
+from thinghistory.server.access import AnyToken, IdempotencyKey, once, require, service_of
+from thinghistory.server.bodies import gives, json_response, parse_json, read_body, takes
+from thinghistory.server.inside import remembers
+from thinghistory.server.rpc_methods import METHODS, logged
+from thinghistory.server.service import Service
+from thinghistory.server.tokens import Grant
+
+router = APIRouter(tags=["histories and digests"])
+
+PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS, STORE_ERROR = (
+    -32700,
+    -32600,
+    -32601,
+    -32602,
+    -32000,
+)
+MOST_CALLS = 1000
+
+_ID = {"type": ["string", "number", "null"]}
+_VERSION = {"jsonrpc": {"enum": ["2.0"]}}
+_CALL = schemas.record(_VERSION | {"method": {"enum": list(METHODS)}}, params=schemas.OBJECT, id=_ID)
+_REPLY = schemas.one_or_more(schemas.record(_VERSION | {"id": _ID}, result={}, error=schemas.OBJECT))
+_logging = threading.Lock()
+
+
+@router.post(
+    "/rpc/history",
+    openapi_extra=takes(schemas.one_or_more(_CALL)),
+    responses=gives(_REPLY) | gives(_REPLY, 400) | {204: {"description": "There were only notifications."}},
+)
+async def call_methods(request: Request, grant: AnyToken, idempotency_key: IdempotencyKey = None) -> Response:
+    """An error of a well-formed call comes with status 200, as JSON-RPC clients expect."""
+    if grant.scope == "send":
+        require(grant, "read")
+    try:
+        body = await read_body(request)
+        return await run_in_threadpool(_serve, service_of(request), grant, body, idempotency_key)
+    except InvalidValueError as error:
+        return json_response(_failure(None, PARSE_ERROR, str(error)), 400)
+
+
+def _serve(service: Service, grant: Grant, body: bytes, key: str | None) -> Response:
+    given = parse_json(body)
+    calls = given if isinstance(given, list) else [given]
+    if not 0 < len(calls) <= MOST_CALLS:
+        return json_response(_failure(None, INVALID_REQUEST, f"a batch has 1 to {MOST_CALLS:,} calls"), 400)
+    methods = [METHODS[call["method"]] for call in calls if _is_call(call) and call["method"] in METHODS]
+    for method in methods:
+        require(grant, method.right)
+    replies = [_reply(service, call, once(grant, key, f"call {n}")) for n, call in enumerate(calls)]
+    if any(method.right != "read" for method in methods):
+        service.housekeeper.wake()
+    wanted = [reply for call, reply in zip(calls, replies, strict=True) if not _is_call(call) or "id" in call]
+    if not wanted:
+        return Response(status_code=204)
+    return (
+        json_response(wanted) if given is calls else json_response(wanted[0], 200 if _is_call(given) else 400)
+    )
+
+
+def _is_call(call: Any) -> bool:
+    return (
+        isinstance(call, dict)
+        and call.get("jsonrpc") == "2.0"
+        and isinstance(call.get("method"), str)
+        and type(call.get("id")) in (str, int, float, type(None))
+    )
+
+
+def _reply(service: Service, call: Any, key: str | None) -> dict[str, Any]:
+    if not _is_call(call):
+        return _failure(
+            None, INVALID_REQUEST, 'a call is an object with "jsonrpc": "2.0", "method", "params" and "id"'
+        )
+    name, params, its_id = call["method"], call.get("params") or {}, call.get("id")
+    if name not in METHODS:
+        return _failure(
+            its_id,
+            NO_SUCH_METHOD,
+            f"there is no method {name!r:.60}: did you mean {nearest(name[:60], METHODS)!r}?",
+        )
+    if not isinstance(params, dict):
+        return _failure(its_id, INVALID_PARAMS, "params must be an object")
+    try:
+        if key and name == "log":
+            return {"jsonrpc": "2.0", "id": its_id, "result": _log_once(service, params, key)}
+        return {"jsonrpc": "2.0", "id": its_id, "result": METHODS[name].call(service.recorder.store, params)}
+    except (InvalidValueError, InvalidTypeError) as error:
+        return _failure(its_id, INVALID_PARAMS, str(error))
+    except StorageError as error:
+        return _failure(its_id, STORE_ERROR, str(error))
+
+
+def _log_once(service: Service, params: dict[str, Any], key: str) -> dict[str, Any]:
+    """The key is noted after the event, so a kill between the two can repeat an event but never lose one."""
+    recorder = service.recorder
+    with _logging:
+        if not remembers(recorder, key):
+            METHODS["log"].call(recorder.store, params)
+            recorder.extend(once=key)
+    recorder.sync()
+    return logged(params)
+
+
+def _failure(its_id: Any, code: int, message: str) -> dict[str, Any]:
+    return {"jsonrpc": "2.0", "id": its_id, "error": {"code": code, "message": message}}

@@ -1,0 +1,75 @@
+"""One recorder with all that a config asks for. It stops its intake first, and the recorder last."""
+
+import os
+import shutil
+from collections import Counter
+from contextlib import ExitStack
+from typing import Any, Self
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.forwarding import Forwarder
+from thinghistory.plugins import Supervisor
+from thinghistory.recording.recorder import Recorder
+from thinghistory.server.committer import Committer
+from thinghistory.server.config import Config
+from thinghistory.server.housekeeping import Housekeeper
+from thinghistory.server.tokens import Keyring, main_token
+
+
+class Service:
+    def __init__(self, directory: str | os.PathLike[str] | None, config: Config | None = None) -> None:
+        self.config = config = config or Config.from_mapping()
+        self.answers: Counter[int] = Counter()  # by HTTP status
+        with ExitStack() as stack:
+            self.recorder = recorder = stack.enter_context(
+                Recorder(
+                    directory,
+                    node=config.node,
+                    history_limit=config.history_limit,
+                    store_url=config.store_url,
+                )
+            )
+            self.token = main_token(recorder.directory)
+            self.keyring = Keyring(self.token, config.tokens)
+            self.plugins = [Supervisor(kind, recorder, settings) for kind, settings in config.plugins]
+            self.housekeeper = Housekeeper(recorder, config.digests)
+            self._register_consumers()
+            self.forwarding = Forwarder(recorder, config.forwarding)
+            stack.callback(self.forwarding.close)
+            self.committer = Committer(recorder)
+            self.commit = self.committer.commit
+            stack.callback(self.committer.close)
+            workers: list[Housekeeper | Supervisor] = [self.housekeeper, *self.plugins]
+            for worker in workers:
+                worker.start()
+                stack.callback(worker.stop)
+            self._stack = stack.pop_all()
+
+    def _register_consumers(self) -> None:
+        for number, each in enumerate(self.config.consumers):
+            try:
+                self.recorder.register(each.things, each.parameters, token=each.token, replace=True)
+            except InvalidValueError as error:
+                raise InvalidValueError(f"consumers[{number}]: {error}") from None
+
+    def status(self) -> dict[str, Any]:
+        """The recorder's status, with the disk, the plug-ins, the aggregators and the digests."""
+        directory = self.recorder.directory
+        return (
+            self.recorder.status()
+            | self.housekeeper.status()
+            | {
+                "disk": directory and shutil.disk_usage(directory)._asdict(),
+                "plugins": [plugin.status() for plugin in self.plugins],
+                "aggregators": self.forwarding.status(),
+            }
+        )
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

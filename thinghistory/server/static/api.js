@@ -1,0 +1,27 @@
+// Requests to the service. The token is kept in this browser, and leaves the address bar at once.
+
+const KEY = `thinghistory token ${location.pathname}`;
+
+export class Refused extends Error {}
+
+export const hasToken = () => Boolean(localStorage.getItem(KEY));
+export const keepToken = (token) => localStorage.setItem(KEY, token.trim());
+
+// An integer too large for a double keeps its digits.
+const exact = (_key, value, context) =>
+  Number.isInteger(value) && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source)
+    ? BigInt(context.source)
+    : value;
+
+export async function get(path, query = {}) {
+  const pairs = Object.entries(query).flatMap(([key, value]) => [value].flat().map((each) => [key, each]));
+  const token = localStorage.getItem(KEY) ?? "";
+  if (!/^[!-~]+$/.test(token)) throw new Refused("the token is not known");
+  const response = await fetch(`${path}?${new URLSearchParams(pairs)}`, {
+    headers: { Authorization: `Bearer ${token}` },
+    signal: AbortSignal.timeout(60_000),
+  });
+  const body = JSON.parse(await response.text(), path === "api/things" ? exact : undefined);
+  if (!response.ok) throw new ([401, 403].includes(response.status) ? Refused : Error)(body.error);
+  return body;
+}

@@ -1,0 +1,60 @@
+"""How devices write: JSON, and InfluxDB line protocol. A request is recorded whole or not at all."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from thinghistory.core.rows import Rows
+from thinghistory.formats import line_protocol
+from thinghistory.server import schemas, updates
+from thinghistory.server.access import IdempotencyKey, MayWrite, once, service_of
+from thinghistory.server.bodies import parse_json, read_body, takes
+
+router = APIRouter(tags=["writing"])
+
+SMALL = 4096  # bytes that take less time to parse than to hand to a thread
+
+Precision = Annotated[str, Query(json_schema_extra={"enum": list(line_protocol.PRECISIONS)})]
+
+
+@router.post("/api/updates", status_code=204, openapi_extra=takes(schemas.UPDATES))
+async def write_updates(
+    request: Request, grant: MayWrite, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """Records one update, or a list of them. The answer comes once they are on disk."""
+    body, key, service = await read_body(request), once(grant, idempotency_key), service_of(request)
+    given = parse_json(body) if len(body) <= SMALL else await asyncio.to_thread(parse_json, body)
+    if isinstance(given, list):
+        return await _extend(request, lambda: updates.tables_of(given, time.time_ns()), key)
+    name, values, at_ns = updates.checked_update(given, "the update")
+    if key:
+        return await _extend(request, lambda: updates.tables_of([given], time.time_ns()), key)
+    await service.commit(lambda: service.recorder.thing(name).update(values, at_ns=at_ns))
+    return Response(status_code=204)
+
+
+@router.post("/write", status_code=204, openapi_extra=takes(schemas.LINES, "text/plain"))
+@router.post("/api/v2/write", status_code=204, openapi_extra=takes(schemas.LINES, "text/plain"))
+async def write_lines(
+    request: Request, grant: MayWrite, precision: Precision = "ns", idempotency_key: IdempotencyKey = None
+) -> Response:
+    """Records InfluxDB line protocol. The series key is the thing. `db`, `org` and `bucket` are ignored."""
+    body, key = await read_body(request), once(grant, idempotency_key)
+    return await _extend(
+        request, lambda: line_protocol.parse(body, precision or "ns", now_ns=time.time_ns()), key
+    )
+
+
+@router.get("/ping", status_code=204)
+async def ping(grant: MayWrite) -> Response:
+    """What InfluxDB's clients ask before they write."""
+    return Response(status_code=204, headers={"X-Influxdb-Version": "thinghistory"})
+
+
+async def _extend(request: Request, parse: Callable[[], list[Rows]], key: str | None) -> Response:
+    service, tables = service_of(request), await asyncio.to_thread(parse)
+    await service.commit(lambda: service.recorder.extend(*tables, once=key))
+    return Response(status_code=204)
