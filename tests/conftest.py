@@ -7,6 +7,7 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.durability.ledger", "tests.recorder.model")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,3 +1,95 @@
+"""The commands that look after a recorder's directory. All of them work while it is being recorded to."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from thinghistory.core.hints import printable
+
 app = typer.Typer()
+
+Directory = Annotated[Path, typer.Argument(help="A recorder's directory.", metavar="DIRECTORY")]
+
+
+@app.command()
+def status(
+    directory: Directory,
+    as_json: Annotated[bool, typer.Option("--json", help="Print it all as JSON.")] = False,
+) -> None:
+    """Show what a directory holds, how its consumers and queues stand, and any damage."""
+    from thinghistory import Recorder
+    from thinghistory.forwarding import stored_status
+
+    with Recorder(directory, read_only=True) as recorder:
+        found = recorder.status() | {"aggregators": stored_status(directory)}
+    if as_json:
+        typer.echo(json.dumps(found, indent=2, default=lambda time: time.isoformat()))
+    else:
+        _print_status(found)
+
+
+def _print_status(found: dict[str, Any]) -> None:
+    from rich.filesize import decimal
+
+    history = found["history"]
+    since = f" since {history['oldest']:%Y-%m-%d %H:%M:%S} UTC" if history["oldest"] else ""
+    typer.echo(f"Node     {_printable(found['node'])}")
+    typer.echo(f"Things   {found['things']:,}, with {found['properties']:,} properties")
+    typer.echo(f"History  {history['samples']:,} samples{since}")
+    typer.echo(f"Size     {decimal(history['bytes'])} of {decimal(history['limit'])}")
+    for damage in found["damage"]:
+        typer.echo(f"Damage   {damage['file']}, at offset {damage['offset']}")
+    consumers = [
+        each | {"things": ", ".join(each["things"]), "lag (s)": round(each["lag"])}
+        for each in found["consumers"]
+    ]
+    _print_table(consumers, "token", "things", "sequence", "uncleared", "lost", "lag (s)")
+    _print_table(found["aggregators"], "name", "queued", "failures", "set_aside", "error")
+
+
+def _print_table(rows: list[dict[str, Any]], *columns: str) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    if rows:
+        table = Table(
+            *(Column(name.replace("_", " "), overflow="fold") for name in columns), box=box.SIMPLE_HEAD
+        )
+        for row in rows:
+            table.add_row(*(Text(_printable(row[name])) for name in columns))
+        Console().print(table)
+
+
+def _printable(value: object) -> str:
+    return f"{value:,}" if isinstance(value, int) else printable(str(value or ""))
+
+
+@app.command()
+def verify(directory: Directory) -> None:
+    """Check every checksum. The status is 1 if a file in use is damaged."""
+    import thinghistory
+
+    found = thinghistory.verify(directory)
+    for damage in found.set_aside:
+        typer.echo(f"{damage.file} was found damaged earlier, and is no longer in use")
+    for damage in found.damage:
+        typer.echo(str(damage))
+    verdict = "sound" if found.ok else "damaged; all that lies outside those spots can still be read"
+    typer.echo(f"{found.files:,} files with {found.samples:,} samples: {verdict}")
+    raise typer.Exit(not found.ok)
+
+
+@app.command()
+def backup(
+    directory: Directory,
+    target: Annotated[Path, typer.Argument(help="A new or empty directory.", metavar="TARGET")],
+) -> None:
+    """Copy a directory as it is at one moment. To restore it, open the copy."""
+    import thinghistory
+
+    thinghistory.backup(directory, target)
+    typer.echo(f"Copied {directory} to {target}", err=True)

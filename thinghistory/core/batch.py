@@ -14,7 +14,7 @@ from thinghistory.core import keys
 from thinghistory.core.catalog import Catalog
 from thinghistory.core.entries import INITIAL, NO_ENTRIES, PARTIAL, REVISED, Entries
 from thinghistory.core.hints import needs_extra
-from thinghistory.core.table import Array
+from thinghistory.core.table import Array, ranks
 from thinghistory.core.times import to_datetime, to_text, to_texts
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ class HistoryBatch(Sequence[HistoryEntry]):
 
     @property
     def things(self) -> Array:
-        ids, inverse = np.unique(self._entries.rows.thing, return_inverse=True)
+        ids, inverse = ranks(self._entries.rows.thing)
         return np.array([self._catalog.thing_names[thing] for thing in ids.tolist()], object)[inverse]
 
     @property

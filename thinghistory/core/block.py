@@ -9,7 +9,7 @@ import numpy as np
 
 from thinghistory.core import values
 from thinghistory.core.table import Array, Table, arrange, changes, edges_of, find
-from thinghistory.core.values import ABSENT, FLOAT
+from thinghistory.core.values import ABSENT, FLOAT, PACKED
 
 PAGE_ROWS = 8192
 _LONG_RUN = 512  # rows; a block of such runs gains nothing from being joined to others
@@ -32,7 +32,9 @@ class Block:
 
     @property
     def nbytes(self) -> int:
-        extra = 0 if self.packed is None else sum(len(each) + 41 for each in self.packed.flat if each)
+        extra = 0
+        if self.packed is not None:
+            extra = self.packed.nbytes + int((self.bits[self.per_row(self.kinds == PACKED)] + 41).sum())
         return self.bits.nbytes + 16 * len(self.time) + 9 * self.series.size + 16 * len(self.things) + extra
 
     def per_row(self, of_runs: Array) -> Array:

@@ -1,5 +1,7 @@
 """Checks the tables given to `extend`, and copies them into blocks."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -130,16 +132,25 @@ def _column(name: str, cells: Any, count: int) -> _Column:
         raise InvalidTypeError(
             f"the column {name!r} must hold numbers, bools, text or objects, not {array.dtype}"
         )
-    return _objects(name, array.tolist())
+    return _objects(name, array.astype(object, copy=False))
 
 
-def _objects(name: str, cells: list[Any]) -> _Column:
-    texts = {text: values.encode(text, name) for text in {cell for cell in cells if type(cell) is str}}
-    encoded = [texts[cell] if type(cell) is str else values.encode(cell, name) for cell in cells]
-    table = np.array(encoded, [("kind", np.uint8), ("bits", np.int64), ("packed", object)])
-    kinds = np.unique(table["kind"])
-    packed = table["packed"] if PACKED in kinds else None
-    return _Column(name, int(kinds[0]) if len(kinds) == 1 else table["kind"], table["bits"], packed)
+def _objects(name: str, cells: Array) -> _Column:
+    """Floats are taken in bulk, and each distinct text is packed once."""
+    kinds, bits = np.full(len(cells), FLOAT, np.uint8), np.zeros(len(cells), np.int64)
+    types, packed = np.fromiter(map(id, map(type, cells)), np.intp, len(cells)), np.empty(len(cells), object)
+    floats, texts = types == id(float), types == id(str)
+    bits[floats] = cells[floats].astype(np.float64).view(np.int64)
+    others = ~floats & ~texts
+    distinct: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+    codes = np.fromiter(map(distinct.__getitem__, cells[texts]), np.int64)
+    for rows, given, index in (texts, distinct, codes), (others, cells[others], slice(None)):
+        table = np.array([values.encode(cell, name) for cell in given], "u1,i8,O")
+        kinds[rows], bits[rows], packed[rows] = (table[field][index] for field in ("f0", "f1", "f2"))
+    present = np.flatnonzero(np.bincount(kinds))
+    return _Column(
+        name, int(present[0]) if len(present) == 1 else kinds, bits, packed if PACKED in present else None
+    )
 
 
 def _groups(columns: list[_Column]) -> Iterator[tuple[Array | slice, list[_Column]]]:
@@ -153,7 +164,7 @@ def _groups(columns: list[_Column]) -> Iterator[tuple[Array | slice, list[_Colum
         if full:
             yield slice(None), full
             full = []
-        for kind in np.unique(column.kind[column.kind != ABSENT]).tolist():
+        for kind in np.flatnonzero(np.bincount(column.kind)[:ABSENT]).tolist():
             rows = np.flatnonzero(column.kind == kind)
             packed = column.packed[rows] if kind == PACKED and column.packed is not None else None
             yield rows, [_Column(column.name, kind, column.bits[rows], packed)]

@@ -17,7 +17,7 @@ from thinghistory.core.current import Current
 from thinghistory.core.entries import Entries, from_samples
 from thinghistory.core.recipe import Recipe
 from thinghistory.core.source import Source
-from thinghistory.core.table import Array, Table, changes, find
+from thinghistory.core.table import Array, Table, changes, distinct, find
 from thinghistory.core.times import LATEST
 from thinghistory.core.unchanged import changed, with_unchanged
 from thinghistory.core.values import no_samples
@@ -112,7 +112,7 @@ class UpdateFeed(Feed):
         entries = from_samples(samples, self.recipe, self.catalog)
         if self.recipe.parameters.report_unchanged_properties:
             series, orders = (
-                self.selected_of(np.unique(entries.rows.thing)),
+                self.selected_of(distinct(entries.rows.thing)),
                 samples.order[changes(samples.order)],
             )
             entries = with_unchanged(entries, series, self.recipe, source, orders=orders, current=current)

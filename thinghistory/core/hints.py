@@ -1,4 +1,4 @@
-"""Remedies that error messages share."""
+"""What messages share: remedies, and showing users' text safely."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +12,11 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
     lowered = {each.lower(): each for each in known}
     return lowered[get_close_matches(name.lower(), lowered, n=1, cutoff=0)[0]]
+
+
+def printable(text: str) -> str:
+    """Spells out the control codes, so that the text cannot command a terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 @contextmanager

@@ -13,12 +13,12 @@ import numpy as np
 from thinghistory.core.block import Block, join, samples_of
 from thinghistory.core.current import latest
 from thinghistory.core.spans import Spans
-from thinghistory.core.table import Array, Table, find, integers
+from thinghistory.core.table import Array, Table, distinct, find, integers
 from thinghistory.core.times import EARLIEST, LATEST
 from thinghistory.core.values import no_samples
 
 SLICE_SAMPLES = 500_000
-_FAN_IN = 16
+_FAN_IN = 8
 
 
 def no_index() -> Table:
@@ -58,7 +58,7 @@ class Part(ABC):
         return index[np.searchsorted(series, index.high, "right") > np.searchsorted(series, index.low)]
 
     def read(self, series: Array, start: int = EARLIEST, end: int = LATEST) -> list[Block]:
-        numbers = np.unique(self.extents(series, start, end).page).tolist()
+        numbers = distinct(self.extents(series, start, end).page).tolist()
         return (
             [block for page in self.pages(numbers, series) for block in page.between(start, end)]
             if numbers
@@ -66,7 +66,7 @@ class Part(ABC):
         )
 
     def everything(self) -> list[Block]:
-        return list(self.pages(np.unique(self.index.page).tolist(), None))
+        return list(self.pages(distinct(self.index.page).tolist(), None))
 
 
 class MemoryPart(Part):
@@ -193,8 +193,9 @@ class History:
         extents = self.extents(series, start, end).sorted("start")
         if not len(extents):
             return []
+        start = max(start, int(extents.start[0]))
         crossings = np.flatnonzero(np.diff(np.cumsum(extents.samples) // SLICE_SAMPLES)) + 1
-        cuts = [start, *np.unique(extents.start[crossings][extents.start[crossings] > start]).tolist(), end]
+        cuts = [start, *distinct(extents.start[crossings][extents.start[crossings] > start]).tolist(), end]
         return list(zip(cuts, cuts[1:], strict=False))  # noqa: RUF007
 
     def read(self, series: Array, start: int, end: int) -> list[Block]:

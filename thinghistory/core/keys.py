@@ -11,7 +11,7 @@ from thinghistory.core.catalog import Catalog
 from thinghistory.core.entries import Entries
 from thinghistory.core.parameters import SUFFIXES
 from thinghistory.core.recipe import BITS, BRACKETS, VALUE
-from thinghistory.core.table import Array, Table, changes, edges_from, edges_of, stable_order
+from thinghistory.core.table import Array, Table, changes, edges_from, edges_of, ranks, stable_order
 
 
 def _labels(cells: Table, catalog: Catalog) -> Array:
@@ -36,7 +36,7 @@ def dicts(
 ) -> Iterator[dict[str, Any]]:
     """Each entry's `values`. `convert` is applied to text, bytes, lists and dicts."""
     cells, slots = entries.cells, _slots(entries.cells)
-    labels, inverse = np.unique(_labels(cells, catalog), return_inverse=True)
+    labels, inverse = ranks(_labels(cells, catalog))
     names = np.array(
         [[_spelled(label, catalog) + suffix for *_, suffix in slots] for label in labels.tolist()], object
     )

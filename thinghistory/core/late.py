@@ -8,7 +8,7 @@ from thinghistory.core.query import cells_in, clusters
 from thinghistory.core.recipe import Recipe
 from thinghistory.core.reducer import merge
 from thinghistory.core.source import Source
-from thinghistory.core.table import Array, Table, find_pairs, integers
+from thinghistory.core.table import Array, Table, distinct, find_pairs, integers
 from thinghistory.core.timers import REBUILD, REOPENED, find_timers
 from thinghistory.core.times import LATEST
 
@@ -19,7 +19,7 @@ def changed_windows(late: Table, first_order: int, recipe: Recipe, source: Sourc
     thing_of, windows = source.catalog.series.thing, [integers("thing", "start")]
     spans = Table(thing=thing_of[late.series], start=late.time, end=late.time + 1)
     for _, start, end in clusters(spans):
-        series = np.unique(late.series[(late.time >= start) & (late.time < end)])
+        series = distinct(late.series[(late.time >= start) & (late.time < end)])
         end = source.influence(series, end, recipe)
         totals = [
             name
@@ -43,7 +43,7 @@ def changed_windows(late: Table, first_order: int, recipe: Recipe, source: Sourc
 
 def mend_meters(carry: Table, late: Table, recipe: Recipe, source: Source) -> None:
     """Works out anew the state of each meter that these out-of-order samples may have changed."""
-    series = np.unique(late.series[late.time >= carry.basis[late.series]])
+    series = distinct(late.series[late.time >= carry.basis[late.series]])
     if "increase" in recipe.aggregates and len(series):
         fresh, things = source.carry(series, LATEST, recipe)[series], source.catalog.series.thing[series]
         sound = ~source.history.may_lack(things, fresh.basis, np.full(len(series), LATEST), series)

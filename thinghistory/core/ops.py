@@ -10,6 +10,7 @@ import attrs
 from thinghistory.core.block import Block
 from thinghistory.core.catalog import Define
 from thinghistory.core.entries import Entries
+from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.ring import Parcel
 from thinghistory.core.table import Table
 
@@ -57,7 +58,7 @@ class Register:
     token: str
     id: str
     things: tuple[str, ...]
-    parameters: dict[str, Any]
+    parameters: HistoryParameters
     feed: int
     seed: dict[str, Any] | None
     first_sequence: int

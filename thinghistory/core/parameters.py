@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, timedelta, tzinfo
+from functools import cache
 from numbers import Integral
 from typing import Any, Self
 
@@ -127,8 +128,13 @@ class _Settings:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that are not at their defaults. Store URLs may hold passwords."""
-        usual = vars(type(self)())
+        usual = vars(_defaults(type(self)))  # type: ignore[arg-type]
         return {name: _plain(value) for name, value in vars(self).items() if value != usual[name]}
+
+
+@cache
+def _defaults(kind: type) -> object:
+    return kind()
 
 
 def _plain(value: Any) -> Any:

@@ -14,7 +14,7 @@ from thinghistory.core.recipe import Recipe
 from thinghistory.core.reducer import Groups, merge, reduce
 from thinghistory.core.source import Source
 from thinghistory.core.spans import unite
-from thinghistory.core.table import Array, Table, changes
+from thinghistory.core.table import Array, Table, changes, distinct
 from thinghistory.core.times import EARLIEST, LATEST, SECOND
 from thinghistory.core.unchanged import changed, with_unchanged
 from thinghistory.core.values import no_samples
@@ -32,7 +32,7 @@ def reduce_blocks(blocks: Sequence[Block], recipe: Recipe) -> list[Table]:
 def cells_in(source: Source, recipe: Recipe, series: Array, start: int, end: int) -> Iterator[Table]:
     """The merged cells of the samples in `[start, end)`, in time order. No window is split over two tables."""
     slices = source.history.slices(series, start, end)
-    carry = source.carry(series, start, recipe) if recipe.carries and slices else None
+    carry = source.carry(series, slices[0][0], recipe) if recipe.carries and slices else None
     unfinished: list[Table] = []
     for low, high in slices:
         blocks = source.blocks(series, low, high)
@@ -72,7 +72,7 @@ def clusters(spans: Table) -> Iterator[tuple[Array, int, int]]:
     ranges = unite(padded, 8)
     for start, end in zip(ranges.start.tolist(), ranges.end.tolist(), strict=True):
         inside = spans[(spans.start >= start) & (spans.start < end)]
-        yield np.unique(inside.thing), start, int(inside.end.max())
+        yield distinct(inside.thing), start, int(inside.end.max())
 
 
 def update_entries(samples: Table, series: Array, recipe: Recipe, source: Source) -> Entries:

@@ -1,6 +1,7 @@
 """What parameters mean for computing: the windows, the aggregates, and the keys that a property gives."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import attrs
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from thinghistory.core.catalog import Catalog
 from thinghistory.core.names import matches
 from thinghistory.core.parameters import SUFFIXES, HistoryParameters
-from thinghistory.core.table import Array
+from thinghistory.core.table import Array, ranks
 from thinghistory.core.times import LATEST, span_ns
 from thinghistory.core.windows import Single, Windows, windows_for
 
@@ -23,6 +24,7 @@ _FIELDS = (
 )
 
 
+@lru_cache(maxsize=256)
 def computing_part(parameters: HistoryParameters) -> HistoryParameters:
     """The parameters without those that concern delivery alone. Where these are equal, the work is."""
     return HistoryParameters(**{name: getattr(parameters, name) for name in _FIELDS})
@@ -62,7 +64,7 @@ class Recipe:
 
     def keys_of(self, catalog: Catalog, series: Array) -> Array:
         """The keys of each series; 0 for one that is not selected."""
-        names, inverse = np.unique(catalog.series.name[series], return_inverse=True)
+        names, inverse = ranks(catalog.series.name[series])
         for name in set(names.tolist()) - self._keys.keys():
             self._keys[name] = self._keys_for(catalog.property_names[name])
         return np.array([self._keys[name] for name in names.tolist()], np.uint16)[inverse]

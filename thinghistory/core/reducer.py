@@ -11,7 +11,7 @@ from thinghistory.core.block import Block
 from thinghistory.core.recipe import Recipe
 from thinghistory.core.table import Array, Table, arrange, changes, edges_of
 from thinghistory.core.times import LATEST, span_ns
-from thinghistory.core.windows import Windows
+from thinghistory.core.windows import Regular, Windows
 
 # Numbers past _HUGE, such as a device's DBL_MAX for "no reading", are summed apart and scaled down, so that
 # their mean does not overflow.
@@ -36,6 +36,13 @@ class Groups:
 
     @classmethod
     def of(cls, block: Block, windows: Windows) -> "Groups":
+        if len(block.things) == 1 and isinstance(windows, Regular) and len(block.time) > 4096:
+            first, last = windows.start_of(block.time[[0, -1]]).tolist()
+            if (count := (last - first) // windows.size + 1) < len(block.time) // 16:  # search, not divide
+                starts = first + windows.size * np.arange(count)
+                edges = np.append(np.searchsorted(block.time, starts), len(block.time))
+                used = np.flatnonzero(np.diff(edges))
+                return cls(block, np.append(edges[used], edges[-1]), np.zeros_like(used), starts[used])
         starts = windows.start_of(block.time)
         marks = changes(starts)
         marks[block.edges[:-1]] = True

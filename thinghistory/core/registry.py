@@ -64,7 +64,7 @@ class Registry:
         return next((feed.id for feed in alike if feed.audience.keys().isdisjoint(existing)), self.next_feed)
 
     def register(self, op: ops.Register) -> Registration:
-        parameters = HistoryParameters.from_dict(op.parameters)
+        parameters = op.parameters
         if op.token in self.registrations and self.registrations[op.token].id != op.id:
             self.unregister(op.token)  # it ended when it was no longer persistent, so the log does not say
         if known := self.registrations.get(op.token):
@@ -177,9 +177,7 @@ class Registry:
             "feeds": [(feed.id, feed.save()) for feed in self.feeds.values() if feed.persistent],
             "registrations": [
                 {
-                    "op": ops.Register(
-                        r.token, r.id, r.things, r.parameters.to_dict(), r.feed.id, None, 0, [], r.used
-                    ),
+                    "op": ops.Register(r.token, r.id, r.things, r.parameters, r.feed.id, None, 0, [], r.used),
                     "ring": (r.ring.last, r.ring.handed, r.ring.cleared, r.ring.dropped),
                 }
                 for r in self.registrations.values()

@@ -11,7 +11,7 @@ from thinghistory.core.catalog import Catalog
 from thinghistory.core.flows import flows_of, no_carry, settles
 from thinghistory.core.history import History, Part
 from thinghistory.core.recipe import Recipe
-from thinghistory.core.table import Array, Table, arrange, changes, find
+from thinghistory.core.table import Array, Table, arrange, changes, distinct, find
 from thinghistory.core.times import EARLIEST, LATEST, SECOND
 
 
@@ -86,7 +86,7 @@ class Source:
     def as_of(self, wanted: Table) -> Table:
         """For each row's series, its last sample before the row's time and order. Where there is none, or it
         may have been evicted, the sample is absent."""
-        series, start, end = np.unique(wanted.series), int(wanted.time.min()), int(wanted.time.max()) + 1
+        series, start, end = distinct(wanted.series), int(wanted.time.min()), int(wanted.time.max()) + 1
         best = values.no_samples(len(wanted))
         _offer(self.history.relics, wanted, best)
         _offer(self.before(series, start), wanted, best)

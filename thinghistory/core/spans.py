@@ -3,7 +3,16 @@
 import attrs
 import numpy as np
 
-from thinghistory.core.table import Array, Table, arrange, changes, edges_of, integers, running_max
+from thinghistory.core.table import (
+    Array,
+    Table,
+    arrange,
+    changes,
+    distinct,
+    edges_of,
+    integers,
+    running_max,
+)
 from thinghistory.core.times import EARLIEST, LATEST
 
 _SLOTS = 8
@@ -45,7 +54,7 @@ class Spans:
     def add(self, new: Table) -> None:
         if not len(new):
             return
-        things = np.unique(new.thing)
+        things = distinct(new.thing)
         self.slots = self.slots.grown(int(things[-1]) + 1, _blank)
         spans = unite(Table.concat([self.of(things), new.only("thing", "start", "end")]), _SLOTS)
         self.remove(things)

@@ -14,12 +14,12 @@ from thinghistory.core.history import History
 from thinghistory.core.registry import Registry
 from thinghistory.core.ring import Parcel
 from thinghistory.core.source import Source
-from thinghistory.core.table import Array
+from thinghistory.core.table import Array, distinct
 from thinghistory.core.times import DAY
 from thinghistory.core.values import ABSENT
 from thinghistory.core.window_feed import WindowFeed
 
-_LARGEST_MERGE = 1 << 22  # bytes; a larger one would hold a writer up
+_LARGEST_MERGE = 1 << 24  # bytes; a larger one would hold a writer up
 
 
 class State:
@@ -31,7 +31,7 @@ class State:
         self.keys: OrderedDict[str, int] = OrderedDict()  # idempotency keys, oldest first
         self.next_order = 0
         self.position = (0, 0)  # in the journal
-        self.now = self.wall = 0  # when values last came
+        self.now = self.wall = 0  # when the recorder was last known to run
         self.samples = 0  # ever recorded
 
     @property
@@ -40,8 +40,9 @@ class State:
 
     def existing(self, patterns: Sequence[str]) -> Array:
         """The things that match and have a value."""
-        series = self.current.of(self.catalog.series_of(self.catalog.matching(patterns))).series
-        return np.unique(self.catalog.series.thing[series])
+        series = self.catalog.series_of(self.catalog.matching(patterns))
+        series = series[self.current.covering(self.catalog.series_count).kind[series] != ABSENT]
+        return distinct(self.catalog.series.thing[series])
 
     def remembers(self, key: str, now: int) -> bool:
         return now - self.keys.get(key, now - DAY) < DAY

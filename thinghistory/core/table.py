@@ -74,11 +74,21 @@ def is_sorted(*keys: Array) -> bool:
 
 
 def arrange(*keys: Array) -> Array | slice:
-    """The index that sorts rows, stably. Rows mostly arrive in order within the first key: that is tried first."""
+    """The index that sorts rows, stably. Rows mostly arrive in order within the first key, so that is tried
+    first, unless the second key is plainly shuffled."""
     if is_sorted(*keys):
         return slice(None)
     index = stable_order(keys[0])
-    return index if is_sorted(*(key[index] for key in keys)) else np.lexsort(keys[::-1])
+    if is_sorted(*(key[index[:64]] for key in keys)) and is_sorted(*(key[index] for key in keys)):
+        return index
+    if (
+        len(index) > 4096
+    ):  # a quicksort is several times as fast as `lexsort`, and right where there is no tie
+        index = np.argsort(keys[1])
+        index = index[stable_order(keys[0][index])]
+        if changes(keys[0][index], keys[1][index]).all():
+            return index
+    return np.lexsort(keys[::-1])
 
 
 def stable_order(key: Array) -> Array:
@@ -95,6 +105,22 @@ def changes(*keys: Array) -> Array:
     for key in keys[1:]:
         marks[1:] |= key[1:] != key[:-1]
     return marks
+
+
+def distinct(column: Array) -> Array:
+    """`np.unique`, which hashes, takes many times as long on a column that is nearly in order."""
+    column = column[changes(column)]
+    column.sort()
+    return np.asarray(column[changes(column)])
+
+
+def ranks(column: Array) -> tuple[Array, Array]:
+    """The distinct values, and each row's position among them."""
+    if len(column) and column.min() >= 0 and column.max() < 4 * len(column):
+        present = np.bincount(column) > 0
+        return np.flatnonzero(present), (np.cumsum(present) - 1)[column]
+    levels = distinct(column)
+    return levels, np.searchsorted(levels, column)
 
 
 def edges_of(marks: Array) -> Array:
@@ -124,7 +150,7 @@ def find(known: Array, wanted: Array) -> Array:
 
 def find_pairs(known: tuple[Array, Array], wanted: tuple[Array, Array]) -> Array:
     """`find` for (id, time) pairs."""
-    times = np.unique(known[1])
+    times = distinct(known[1])
     rank = find(times, wanted[1])
     pairs = known[0] * len(times) + np.searchsorted(times, known[1])
     return find(pairs, np.where(rank < 0, -1, wanted[0] * len(times) + rank))
@@ -132,6 +158,6 @@ def find_pairs(known: tuple[Array, Array], wanted: tuple[Array, Array]) -> Array
 
 def running_max(group: Array, values: Array) -> Array:
     """The greatest value so far within each group. `group` must not fall."""
-    levels, rank = np.unique(values, return_inverse=True)
+    levels, rank = ranks(values)
     floor = group * len(levels)
     return np.asarray(levels[np.maximum.accumulate(floor + rank) - floor])

@@ -10,7 +10,7 @@ import numpy as np
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.hints import nearest
-from thinghistory.core.table import Array
+from thinghistory.core.table import Array, ranks
 
 Instant = datetime | np.datetime64 | float
 Duration = timedelta | np.timedelta64 | float | str
@@ -182,12 +182,12 @@ def to_text(time_ns: int, tz: tzinfo = UTC) -> str:
 
 def to_texts(times: Array, tz: tzinfo) -> Array:
     """`to_text` for a whole column, as an object array."""
-    distinct, inverse = np.unique(times, return_inverse=True)
+    instants, inverse = ranks(times)
     if tz is not UTC:
-        return np.array([to_text(time, tz) for time in distinct.tolist()], object)[inverse]
-    texts, left = np.empty(len(distinct), object), np.ones(len(distinct), bool)
+        return np.array([to_text(time, tz) for time in instants.tolist()], object)[inverse]
+    texts, left = np.empty(len(instants), object), np.ones(len(instants), bool)
     for unit in ("s", "ms", "us", "ns"):
-        rows = left & (distinct % _UNITS[unit] == 0)
-        texts[rows] = np.datetime_as_string(distinct[rows].view("datetime64[ns]"), unit, "UTC")
+        rows = left & (instants % _UNITS[unit] == 0)
+        texts[rows] = np.datetime_as_string(instants[rows].view("datetime64[ns]"), unit, "UTC")
         left &= ~rows
     return texts[inverse]

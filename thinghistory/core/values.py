@@ -1,6 +1,7 @@
 """Values as columns hold them: a kind, 64 bits, and msgpack bytes for what does not fit in those."""
 
 import struct
+from functools import lru_cache
 from typing import Any
 
 import msgpack
@@ -18,27 +19,32 @@ _double_bytes = struct.Struct("<d").pack
 
 def encode(value: Any, name: str) -> tuple[int, int, bytes | None]:
     """The kind, the bits (signed) and the packed form of the value of the property `name`."""
-    value = _plain(value, name, MAX_DEPTH, [MAX_BYTES])
+    if isinstance(value, str | bytes | list | dict):
+        return PACKED, len(packed := pack(value, name)), packed
+    value = _plain(value, name, 0, [1])
     if value is None:
         return NONE, 0, None
     if type(value) is float:
         return FLOAT, int.from_bytes(_double_bytes(value), "little", signed=True), None
     if type(value) is bool:
         return BOOL, int(value), None
-    if type(value) is int:
-        return (INT, value, None) if value < 1 << 63 else (UINT, value - (1 << 64), None)
-    packed = pack(value, name)
-    return PACKED, len(packed), packed
+    return (INT, value, None) if value < 1 << 63 else (UINT, value - (1 << 64), None)
 
 
 def pack(value: Any, name: str) -> bytes:
     try:
-        packed: bytes = msgpack.packb(value)
+        packed: bytes = msgpack.packb(_plain(value, name, MAX_DEPTH, [MAX_BYTES]))
     except UnicodeEncodeError as error:
         raise InvalidValueError(f"the value of {name!r} is not valid Unicode: {error.reason}") from None
     if len(packed) > MAX_BYTES + 5:  # msgpack's own header does not count
         raise _too_large(name)
     return packed
+
+
+@lru_cache(maxsize=4096)
+def pack_text(text: str) -> bytes:
+    """For short texts, which are mostly a few states that come again and again."""
+    return bytes(msgpack.packb(text))
 
 
 def _plain(value: Any, name: str, depth: int, budget: list[int]) -> Any:

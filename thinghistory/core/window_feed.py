@@ -13,7 +13,7 @@ from thinghistory.core.query import reduce_blocks, reduce_samples
 from thinghistory.core.reducer import Groups, merge, no_cells, reduce
 from thinghistory.core.source import Source
 from thinghistory.core.spans import Spans
-from thinghistory.core.table import Array, Table, find
+from thinghistory.core.table import Array, Table, distinct, find
 from thinghistory.core.timers import REBUILD, arrivals_of, find_timers, no_timers, started, to_rebuild
 from thinghistory.core.times import LATEST
 from thinghistory.core.unchanged import with_unchanged
@@ -116,7 +116,7 @@ class WindowFeed(Feed):
             rows = find_timers(due, entries.rows.thing, entries.rows.start)
             entries = entries.flagged(flags[rows] & (REVISED | PARTIAL))
         if self.recipe.parameters.report_unchanged_properties:
-            series = self.selected_of(np.unique(due.thing))
+            series = self.selected_of(distinct(due.thing))
             entries = with_unchanged(entries, series, self.recipe, source, current=current)
         return entries
 

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from thinghistory.core.parameters import HistoryParameters, Months
-from thinghistory.core.table import Array
+from thinghistory.core.table import Array, distinct
 from thinghistory.core.times import DAY, HOUR, LATEST, LIMIT, SECOND, span_ns, to_datetime, zone
 
 _FIRST_MONDAY = 4 * DAY
@@ -58,7 +58,7 @@ class Regular:
     shift: int
 
     def start_of(self, times: Array) -> Array:
-        starts = (times - self.shift if self.shift else times) // self.size
+        starts: Array = (times - self.shift if self.shift else times) // self.size
         starts *= self.size
         return starts + self.shift if self.shift else starts
 
@@ -137,7 +137,9 @@ class Zoned:
             readings.append(self.face.end_of(readings[-1]))
         twice = self.face.size <= HOUR
         bounds = [
-            at for reading in np.unique(readings).tolist() for at in _reads(self.tz, reading)[: 1 + twice]
+            at
+            for reading in distinct(np.concatenate(readings)).tolist()
+            for at in _reads(self.tz, reading)[: 1 + twice]
         ]
         return max(at for at in bounds if at <= time), min((at for at in bounds if at > time), default=LATEST)
 

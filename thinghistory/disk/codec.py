@@ -11,11 +11,14 @@ from thinghistory.core import ops
 from thinghistory.core.block import Block
 from thinghistory.core.catalog import SavedCatalog
 from thinghistory.core.entries import Entries
+from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.ring import Parcel
 from thinghistory.core.table import Array, Table
 
 
-def _array(dtype: str, shape: list[int], data: Any) -> Array:
+def _array(dtype: str, shape: list[int], data: Any, base: int | None = None) -> Array:
+    if base is not None:
+        return np.asarray(np.frombuffer(data, dtype).reshape(shape).astype(np.int64) + base)
     if dtype != "O":
         return np.frombuffer(bytearray(data), dtype).reshape(shape)
     array = np.empty(shape, object)
@@ -24,28 +27,41 @@ def _array(dtype: str, shape: list[int], data: Any) -> Array:
     return array
 
 
+def _plain_array(array: Array) -> dict[str, Any]:
+    """Ids, flags and counts are written as small offsets from a base: the log wears a card with every byte."""
+    if array.dtype == object:
+        cells = array.ravel().tolist()
+        return {"dtype": "O", "shape": array.shape, "data": cells if any(cells) else None}
+    extra = {}
+    if array.dtype == np.int64 and array.size > 8 and abs(int(array.flat[0]) - int(array.flat[-1])) < 1 << 32:
+        base = int(array.min())
+        if (narrow := np.min_scalar_type(int(array.max()) - base)).itemsize < 8:
+            array, extra = (array - base).astype(narrow), {"base": base}
+    data = np.ascontiguousarray(array).ravel().view(np.uint8).data
+    return {"dtype": array.dtype.str, "shape": array.shape, "data": data} | extra
+
+
 _MAKERS: dict[str, Callable[..., Any]] = {
     "Array": _array,
     "Table": Table,
+    "HistoryParameters": HistoryParameters,
     **{kind.__name__: kind for kind in (*get_args(ops.Op), Block, Entries, Parcel, SavedCatalog)},
 }
 
 
 def _plain(value: Any) -> dict[str, Any]:
     if isinstance(value, np.ndarray):
-        if value.dtype == object:
-            cells = value.ravel().tolist()
-            return {"$": "Array", "dtype": "O", "shape": value.shape, "data": cells if any(cells) else None}
-        data = np.ascontiguousarray(value).ravel().view(np.uint8).data
-        return {"$": "Array", "dtype": value.dtype.str, "shape": value.shape, "data": data}
+        return {"$": "Array", **_plain_array(value)}
     if isinstance(value, Table):
         return {"$": "Table", **vars(value)}
+    if isinstance(value, HistoryParameters):
+        return {"$": "HistoryParameters", **value.to_dict()}
     fields = (field.name for field in attrs.fields(type(value)) if field.metadata.get("stored", True))
     return {"$": type(value).__name__, **{name: getattr(value, name) for name in fields}}
 
 
 def encode(value: Any) -> bytes:
-    return bytes(msgpack.packb(value, default=_plain))
+    return msgpack.packb(value, default=_plain)
 
 
 def decode(payload: bytes | memoryview, makers: Mapping[str, Callable[..., Any]] | None = None) -> Any:

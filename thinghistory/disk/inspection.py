@@ -14,7 +14,7 @@ import attrs
 from thinghistory.core.errors import StorageError
 from thinghistory.disk import system
 from thinghistory.disk.backlog import Stowed
-from thinghistory.disk.files import Damage, Files, VanishedError, storage_errors
+from thinghistory.disk.files import ASIDE, Damage, Files, VanishedError, storage_errors
 from thinghistory.disk.recovery import ATTEMPTS, Image, Recovered, open_files, recover, sound_frames
 from thinghistory.disk.segments import Segment
 
@@ -55,11 +55,15 @@ class Reading:
         with storage_errors(self.files.path):
             return self._sign() != self._signature
 
+    def stowed(self) -> list[Stowed]:
+        rings = (registration.ring for registration in self.found.state.registry.registrations.values())
+        return [
+            parcel.source for ring in rings for parcel in ring.parcels if isinstance(parcel.source, Stowed)
+        ]
+
     def sealed_names(self) -> list[str]:
-        state = self.found.state
-        parcels = (parcel for each in state.registry.registrations.values() for parcel in each.ring.parcels)
-        names = {parcel.source.name for parcel in parcels if isinstance(parcel.source, Stowed)}
-        return sorted(names | {part.file.name for part in state.history.stored if isinstance(part, Segment)})
+        segments = {part.file.name for part in self.found.state.history.stored if isinstance(part, Segment)}
+        return sorted(segments | {source.name for source in self.stowed()})
 
     def contents(self, name: str) -> bytes | None:
         try:
@@ -93,72 +97,96 @@ class Verification:
         return not self.damage
 
 
+def _nested(directory: Path) -> list[Path]:
+    """The recorders' directories inside this one, such as the aggregators' queues."""
+    inner = (path for path in sorted(directory.iterdir()) if path.is_dir() and path.name != ASIDE)
+    return [path for path in inner if any(path.glob("checkpoint-*"))]
+
+
 def verify(directory: str | os.PathLike[str]) -> Verification:
     """Checks every frame of every file in use, and that the state can be rebuilt. It changes nothing."""
     checked: dict[str, list[Damage]] = {}
+    with storage_errors(path := Path(directory)):
+        found = retried(lambda: _verify(Reading(path), checked))
+        for inner in _nested(path):
+            more = verify(inner)
+            damage, aside = (
+                [Damage(f"{inner.name}/{d.file}", d.offset) for d in each]
+                for each in (more.damage, more.set_aside)
+            )
+            found = Verification(
+                found.files + more.files, found.samples, found.damage + damage, found.set_aside + aside
+            )
+    return found
 
-    def attempt() -> Verification:
-        reading = Reading(Path(directory))
-        files, names = reading.files, reading.sealed_names()
-        lengths = {
-            p.file.name: p.nbytes for p in reading.found.state.history.stored if isinstance(p, Segment)
-        }
-        for name in (name for name in names if name not in checked):
-            data = reading.contents(name) or b""
-            sound_frames(files, name, data)
-            if len(data) < lengths.get(name, 0):
-                files.report(name, len(data))
-            checked[name] = [damage for damage in files.damages() if damage.file == name]
-        damage = {*files.damages(), *(damage for name in names for damage in checked[name])}
-        count = len(names) + sum(map(len, attrs.astuple(reading.image, recurse=False)))
-        samples = sum(part.samples for part in reading.found.state.history.parts)
-        return Verification(count, samples, sorted(damage, key=attrs.astuple), files.set_aside())
 
-    with storage_errors(Path(directory)):
-        return retried(attempt)
+def _verify(reading: Reading, checked: dict[str, list[Damage]]) -> Verification:
+    """`checked` has the sealed files that an earlier attempt got through."""
+    files, names, history = reading.files, reading.sealed_names(), reading.found.state.history
+    lengths = {part.file.name: part.nbytes for part in history.stored if isinstance(part, Segment)}
+    lengths |= {
+        source.name: source.offset + source.length
+        for source in sorted(reading.stowed(), key=lambda s: s.offset)
+    }
+    for name in (name for name in names if name not in checked):
+        data = reading.contents(name) or b""
+        sound_frames(files, name, data)
+        if len(data) < lengths[name]:
+            files.report(name, len(data))
+        checked[name] = [damage for damage in files.damages() if damage.file == name]
+    damage = {*files.damages(), *(damage for name in names for damage in checked[name])}
+    count = len(names) + sum(map(len, attrs.astuple(reading.image, recurse=False)))
+    samples = sum(part.samples for part in history.parts)
+    return Verification(count, samples, sorted(damage, key=attrs.astuple), files.set_aside())
 
 
 def backup(directory: str | os.PathLike[str], target: str | os.PathLike[str]) -> None:
-    """Copies a recorder's directory, as it was at one moment, into a new or empty one, while it records."""
+    """Copies a recorder's directory, as it was at one moment, into a new or empty one, while it records.
+
+    Entries flow from the recorder to the queues and the SQL store. Those are copied after it, so that they
+    have every entry that it shows as cleared.
+    """
     source, copy = Path(directory), Path(target)
     open_files(source)
     if copy.exists() and (not copy.is_dir() or any(copy.iterdir())):
         raise StorageError(f"{copy} is in use: a backup needs a new or empty directory")
-
-    def attempt() -> Image:
-        reading = Reading(source)
-        copy.mkdir(parents=True, exist_ok=True)
-        names = reading.sealed_names()
-        for name in reversed(names):
-            if not (copy / name).exists() and (data := reading.contents(name)) is not None:
-                _save(copy / name, data)
-        for name in set(Files(copy).names()) - set(names):
-            system.remove(copy / name)
-        return reading.image
-
+    if source.resolve() in copy.resolve().parents:
+        raise StorageError(f"{copy} lies inside {source}: put the backup elsewhere")
     with storage_errors(copy):
-        image = retried(attempt)
-        _copy_others(source, copy)
+        image = retried(lambda: _copy_sealed(Reading(source), copy))
+        for inner in _nested(source):
+            backup(inner, copy / inner.name)
+        _copy_store(source, copy)
         for name, data in (
             image.journals | image.logs | image.checkpoint
-        ).items():  # whole only with the last
+        ).items():  # it opens only with the last
             _save(copy / name, data)
         system.sync_directory(copy)
 
 
-def _copy_others(source: Path, copy: Path) -> None:
-    """The SQL store is copied after the positions, so it has every entry that they show as cleared."""
+def _copy_sealed(reading: Reading, copy: Path) -> Image:
+    """The newest first, since the writer may merge them. What an earlier attempt copied is kept if it is in use."""
+    copy.mkdir(parents=True, exist_ok=True)
+    names = reading.sealed_names()
+    for name in reversed(names):
+        if not (copy / name).exists() and (data := reading.contents(name)) is not None:
+            _save(copy / name, data)
+    for name in set(Files(copy).names()) - set(names):
+        system.remove(copy / name)
+    return reading.image
+
+
+def _copy_store(source: Path, copy: Path) -> None:
     import sqlite3
 
-    for path in source.iterdir():
-        if path.suffix == ".sqlite":
-            try:
-                with closing(sqlite3.connect(path)) as old, closing(sqlite3.connect(copy / path.name)) as new:
-                    old.backup(new)
-            except sqlite3.Error as error:
-                raise StorageError(f"{path} cannot be copied: {error}") from error
-        elif path.name == "own-stores":
-            shutil.copytree(path, copy / path.name)
+    if (source / "own-stores").exists():
+        shutil.copytree(source / "own-stores", copy / "own-stores")
+    for path in source.glob("*.sqlite"):
+        try:
+            with closing(sqlite3.connect(path)) as old, closing(sqlite3.connect(copy / path.name)) as new:
+                old.backup(new)
+        except sqlite3.Error as error:
+            raise StorageError(f"{path} cannot be copied: {error}") from error
 
 
 def _save(path: Path, data: bytes) -> None:

@@ -17,7 +17,7 @@ from thinghistory.core.history import (
     no_index,
     split_by_arrival,
 )
-from thinghistory.core.table import Array, Table
+from thinghistory.core.table import Array, Table, distinct
 from thinghistory.disk import codec
 from thinghistory.disk.compression import compress_page, compress_table, expand_page, expand_table
 from thinghistory.disk.files import Files, Sealed
@@ -117,7 +117,7 @@ class _Settling:
         ]
         holes = [hole for part in parts for hole in part.holes]
         for part in (part for part in parts if part.unreadable):
-            things = np.unique(self.series.thing)
+            things = distinct(self.series.thing)
             holes.append(
                 Table(
                     thing=things, start=np.full(len(things), part.start), end=np.full(len(things), part.end)

@@ -11,6 +11,7 @@ from typing import Any
 from thinghistory.core import ops
 from thinghistory.core.errors import ClosedError, StorageError
 from thinghistory.core.feed import Feed
+from thinghistory.core.history import History
 from thinghistory.core.state import State
 from thinghistory.core.times import LATEST, SECOND, span_ns
 from thinghistory.disk.log import LEAST_RESERVE
@@ -123,7 +124,7 @@ class Engine:
                 for token, *_ in op.deliveries:
                     self.wake(token)
             case ops.Register() | ops.Unregister():
-                if isinstance(op, ops.Register) and "token_expiration" in op.parameters:
+                if isinstance(op, ops.Register) and op.parameters.token_expiration:
                     self._next_expiry = 0
                 self.wake(op.token)
 
@@ -281,3 +282,4 @@ class Engine:
         self._worker.stop()
         if self.keeper:
             self.keeper.close()
+        self.state.history = History()  # things and consumers may live on, and must not keep it in memory

@@ -95,6 +95,7 @@ class Keeper:
                 with engine.lock:
                     if engine.broken or (not final and (engine.closed or storage.pressure < 1)):
                         return
+                    engine.state.now, engine.state.wall = engine.now(), engine.clock.time_ns()
                     snapshot = storage.begin()
                 storage.write(snapshot, final=final)
             except StorageError as error:

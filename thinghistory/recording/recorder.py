@@ -4,7 +4,6 @@ import os
 import secrets
 import socket
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -284,11 +283,12 @@ def _start(
     storage = Storage(directory, given, defaults)
     engine = Engine(clock, storage, storage.limit, interval)
     try:
-        with suppress(
-            *[StorageError] * bool(storage.files.names("checkpoint"))
-        ):  # a full disk can still be read
-            engine.mend()
-    except BaseException:
-        storage.close()
-        raise
+        engine.mend()
+    except BaseException as error:
+        if not (
+            isinstance(error, StorageError) and storage.files.names("checkpoint")
+        ):  # a full disk still opens
+            engine.broken = True
+            engine.close()
+            raise
     return engine, storage.settings

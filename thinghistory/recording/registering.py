@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import suppress
+from functools import lru_cache
 
 import attrs
 
@@ -22,6 +23,7 @@ def checked_parameters(parameters: HistoryParameters | None) -> HistoryParameter
     return parameters
 
 
+@lru_cache(maxsize=256)
 def resolved(parameters: HistoryParameters, *, named: bool, has_directory: bool) -> HistoryParameters:
     """The parameters with `persistent` settled, if they can be registered."""
     if not parameters.sampling_window and Recipe.of(parameters).aggregates:
@@ -62,18 +64,20 @@ def _registering(
 ) -> ops.Register:
     state, now = engine.state, engine.now()
     identity, first = (known.id, known.ring.last + 1) if known else (secrets.token_hex(8), 1)
-    op = ops.Register(token, identity, things, parameters.to_dict(), 0, None, first, [], now)
+    op = ops.Register(token, identity, things, parameters, 0, None, first, [], now)
     if known and _work(known.things, known.parameters) == _work(things, parameters):
         return attrs.evolve(op, feed=known.feed.id)
     existing = state.existing(things)
+    op = attrs.evolve(op, feed=state.registry.feed_for(parameters, existing.tolist()), seed={})
+    if not (known or len(existing)):
+        return op
     seeding = Seeding(state, existing, parameters, known, now, engine.clock.time_ns())
     entries = (
         engine.storage.keep(seeding.entries()) if engine.storage else list(filter(len, seeding.entries()))
     )
-    feed = state.registry.feed_for(parameters, existing.tolist())
     if known and parameters.persistent and not known.feed.persistent:
         op = attrs.evolve(op, backlog=(known.ring.handed, known.ring.cleared, list(known.ring.parcels)))
-    return attrs.evolve(op, feed=feed, seed=seeding.seed(), entries=entries)
+    return attrs.evolve(op, seed=seeding.seed(), entries=entries)
 
 
 def _work(things: tuple[str, ...], parameters: HistoryParameters) -> object:

@@ -4,8 +4,7 @@ Their first lines are the hot path, written for speed; all that is unusual goes 
 """
 
 import struct
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from thinghistory.core import records, values
 from thinghistory.core.catalog import Draft
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.names import checked_name
+from thinghistory.core.packers import Packer, packer
 from thinghistory.core.rows import Rows
 from thinghistory.core.times import Instant, checked_ns, instant_ns
 from thinghistory.recording.engine import Engine
@@ -23,9 +23,7 @@ if TYPE_CHECKING:
     from thinghistory.recording.recorder import Recorder
 
 Shape = tuple[tuple[str, ...], tuple[int, ...]]  # names and kinds
-Packer = tuple[Callable[..., bytes], bytes]  # for a record with no packed values: `pack`, and the header
 
-_CODES = {float: "d", np.float64: "d", np.float32: "d", int: "q", np.int64: "q", np.int32: "q", bool: "q"}
 _MOST_SHAPES = 32  # of updates with several values; further ones are recorded value by value
 _MOST_VALUES = 4096
 
@@ -137,7 +135,7 @@ class Thing:
             len(names) == 1 or sum(map(len, filter(None, packed))) <= values.MAX_BYTES
         ):
             record = records.encode(layout, time, bits, b"".join(filter(None, packed)))
-            self._remember(layout, names, cells, kinds)
+            self._remember(layout, (names, kinds), tuple(map(type, cells)))
         else:
             singles = self._define([((name,), (kind,)) for name, kind in zip(names, kinds, strict=True)])
             flags = [records.CONTINUED] * (len(names) - 1) + [0]
@@ -153,20 +151,19 @@ class Thing:
             return self._engine.rouse() if self._journal.asleep else None
         return self._engine.append(record)
 
-    def _remember(
-        self, layout: int, names: tuple[str, ...], cells: tuple[Any, ...], kinds: tuple[int, ...]
-    ) -> None:
+    def _remember(self, layout: int, shape: Shape, types: tuple[type, ...]) -> None:
         """Lets the next update of this shape take the hot path."""
-        types = tuple(map(type, cells))
-        if values.UINT in kinds or not _CODES.keys() >= set(types) or (int, *names, *types) in self._packers:
+        names, kinds = shape
+        if values.UINT in kinds or (int, *names, *types) in self._packers:
             return
         with self._engine.lock:
-            if self._layouts.get((names, kinds)) == layout:  # the thing has not been deleted meanwhile
-                for kind, code, flags in (int, "q", 0), (float, "d", records.IN_SECONDS):
-                    header = records.header(layout, 2 + len(names), flags)
-                    self._packers[kind, *names, *types] = _struct(code, types), header
-                if types == (float,):
-                    self._floats[names[0]] = header
+            if self._layouts.get(shape) != layout:  # the thing has been deleted meanwhile
+                return
+            for time_type in int, float:
+                if found := packer(layout, time_type, types):
+                    self._packers[time_type, *names, *types] = found
+            if types == (float,):
+                self._floats[names[0]] = self._packers[float, *names, *types][1]
 
     def _define(self, shapes: list[Shape]) -> list[int]:
         """The layouts of those shapes, made if they are new."""
@@ -191,8 +188,3 @@ class Thing:
                 sum(len(names) > 1 for names, _ in self._layouts) if len(shapes[0][0]) > 1 else self._shapes
             )
             return [self._layouts[shape] for shape in shapes]
-
-
-@lru_cache(maxsize=1024)
-def _struct(time_code: str, types: tuple[type, ...]) -> Callable[..., bytes]:
-    return struct.Struct(f"<8s{time_code}{''.join(_CODES[each] for each in types)}").pack

@@ -1,0 +1,27 @@
+# Each target sets up what it needs in .venv. Python 3.11 or later: make test PYTHON=python3.13
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/with-server
+	@$(BIN)/thinghistory demo
+
+test: .venv/with-test
+	$(BIN)/pytest -q -rs -n auto --dist loadfile
+
+lint: .venv/with-test .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/with-bench
+	$(BIN)/pytest -q -rs benchmarks --timeout=1800 --benchmark-quiet
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@

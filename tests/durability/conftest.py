@@ -1,0 +1,9 @@
+import pytest
+
+from thinghistory.recording.background import Background
+
+
+@pytest.fixture
+def one_thread(monkeypatch):
+    """With a manual clock and no background thread, a run makes the same calls every time."""
+    monkeypatch.setattr(Background, "poke", lambda self: None)

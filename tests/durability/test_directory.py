@@ -1,0 +1,195 @@
+"""What outlives a restart, what a directory costs, and its commands."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.recorder.helpers import minutes, polled, put, seen
+from thinghistory import HistoryParameters, ManualClock, Recorder, Rows, StorageError, verify
+from thinghistory.disk import storage
+from thinghistory.recording import background
+
+
+def killed(recorder, target):
+    """The directory as a kill would leave it now."""
+    return shutil.copytree(recorder.directory, target)
+
+
+def size(directory):
+    return sum(path.stat().st_size for path in directory.iterdir())
+
+
+@pytest.mark.usefixtures("one_thread")
+@pytest.mark.parametrize(("away", "left"), [(10, 45), (3600, 5)])
+@pytest.mark.parametrize("kill", [False, True])
+def test_an_open_window_goes_on_for_the_time_it_had_left(tmp_path, kill, away, left):
+    clock, directory = ManualClock(0), tmp_path / "live"
+    with Recorder(directory, clock=clock) as recorder:
+        recorder.register("a", minutes("n"), token="cloud")
+        put(recorder, (-3600, 0.0), thing="b")
+        clock.advance(610)
+        put(recorder, (None, 1.0))
+        directory = killed(recorder, tmp_path / "killed") if kill else directory
+    clock = ManualClock(610 + away)
+    with Recorder(directory, clock=clock) as recorder:
+        put(recorder, (615, 2.0))
+        clock.advance(left - 0.1)
+        assert polled(recorder.consumer("cloud")) == []
+        clock.advance(0.1)
+        assert polled(recorder.consumer("cloud")) == [(600, {"x": 2, "x.N": 2})]
+
+
+def test_only_named_tokens_persist_and_time_away_does_not_expire_them(tmp_path):
+    clock = ManualClock(0)
+    with Recorder(tmp_path, clock=clock) as recorder:
+        recorder.register("*")
+        recorder.register("*", HistoryParameters(persistent=False), token="passing")
+        recorder.register("*", HistoryParameters(token_expiration="1h"), token="../kept")
+        node = recorder.node
+        clock.advance("40m")
+    clock.advance("30d")
+    with Recorder(tmp_path, clock=clock) as recorder:
+        clock.advance("19m")
+        assert (recorder.node, [consumer.token for consumer in recorder.consumers()]) == (node, ["../kept"])
+        clock.advance("1m")
+        assert recorder.consumers() == []
+
+
+@pytest.mark.usefixtures("one_thread")
+@pytest.mark.parametrize("persistent", [False, True])
+def test_replacing_whether_it_persists(tmp_path, persistent):
+    with Recorder(tmp_path / "live") as recorder:
+        recorder.register("a", HistoryParameters(persistent=not persistent), token="t")
+        put(recorder, (0, 1))
+        recorder.register("a", HistoryParameters(persistent=persistent), token="t", replace=True)
+        put(recorder, (1, 2))
+        directory = killed(recorder, tmp_path / "killed")
+    with Recorder(directory) as recorder:
+        assert [polled(each) for each in recorder.consumers()] == [
+            [(0, {"x": 1}), (1, {"x": 2})]
+        ] * persistent
+
+
+def test_an_idempotency_key_outlives_a_restart(tmp_path):
+    for first in True, False:
+        with Recorder(tmp_path) as recorder:
+            assert recorder.extend(Rows("a", [0], {"x": [1]}), once="key") == first
+
+
+def test_an_idle_recorder_writes_nothing_and_keeps_no_thread(tmp_path, monkeypatch):
+    monkeypatch.setattr(background, "_LINGER", 0.05)
+    before = set(threading.enumerate())
+    with Recorder(tmp_path, sync_interval="50ms") as recorder:
+        consumer = recorder.register("a", token="idle")
+        put(recorder, (0, 1.0))
+        for thread in iter(lambda: next(iter(set(threading.enumerate()) - before), None), None):
+            thread.join()
+        assert not recorder._engine.storage.log.unsynced
+        contents = {path: path.read_bytes() for path in tmp_path.iterdir()}
+        assert consumer.status()["pending"] == 1
+        time.sleep(0.1)
+        assert {path: path.read_bytes() for path in tmp_path.iterdir()} == contents
+
+
+def test_a_stalled_consumers_backlog_goes_to_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "_LOG_BYTES", 1 << 20)
+    clock, sizes = ManualClock(0), []
+    with Recorder(tmp_path, clock=clock) as recorder:
+        consumer = recorder.register("a")
+        tracemalloc.start()
+        for first in range(0, 1_500_000, 50_000):
+            recorder.thing("a").extend(
+                np.arange(first, first + 50_000), {"x": np.arange(first, first + 50_000)}
+            )
+            clock.advance(1)
+            sizes.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+        assert min(sizes[-3:]) < min(sizes[:3]) + 3_000_000
+        for each in consumer, recorder.register("a"):
+            assert (each.get_thing_history(0, clear=True).to_numpy()["x"] == np.arange(1_500_000)).all()
+    assert not any(tmp_path.glob("backlog-*"))
+
+
+def test_the_limit_bounds_the_directory_and_is_remembered(tmp_path):
+    noise = np.random.default_rng(1).random
+    for lot, limit in enumerate([1_000_000, None, None]):
+        with Recorder(tmp_path, history_limit=limit) as recorder:
+            recorder.thing("a").extend(np.arange(10**5) + lot * 10**5, {"x": noise(10**5)})
+    assert 700_000 < size(tmp_path) < 1_050_000
+    with Recorder(tmp_path) as recorder:
+        times = recorder.read("a").times_ns // 10**9
+        assert times.tolist() == list(range(int(recorder.status()["history"]["oldest"].timestamp()), 300_000))
+
+
+def test_many_short_runs_leave_few_files_and_a_deleted_thing_leaves_none(tmp_path):
+    for run in range(20):
+        with Recorder(tmp_path) as recorder:
+            put(recorder, (run, run))
+    assert len(list(tmp_path.iterdir())) < 12
+    with Recorder(tmp_path) as recorder:
+        assert [entry.values["x"] for entry in recorder.read("a")] == list(range(20))
+        recorder.delete_thing("a")
+    assert not any(tmp_path.glob("history-*"))
+
+
+def test_a_scan_keeps_its_history_through_a_checkpoint(tmp_path):
+    with Recorder(tmp_path) as recorder:
+        put(recorder, (0, 1))
+    with Recorder(tmp_path) as recorder:
+        batches = recorder.scan("a")
+        recorder.delete_thing("a")
+    assert [seen(batch) for batch in batches] == [[(0, {"x": 1})]]
+
+
+def test_a_missing_directory_is_not_made_by_reading(tmp_path):
+    with pytest.raises(StorageError, match="does not exist"):
+        Recorder(tmp_path / "typo", read_only=True)
+    assert os.listdir(tmp_path) == []
+
+
+def test_format_1_opens_whole(tmp_path):
+    """The stored directory is a killed recorder's, with every kind of file and of value. It never changes."""
+    stored = Path(__file__).with_name("format-1")
+    expected = json.loads(stored.with_suffix(".json").read_text("utf-8"))
+    assert verify(stored).ok
+    with Recorder(shutil.copytree(stored, tmp_path / "copy"), clock=ManualClock(1_700_000_400)) as recorder:
+        recorder.close_windows()
+        found = {each.token: each.get_thing_history(0) for each in recorder.consumers()} | {
+            "read": recorder.read("*")
+        }
+        assert {name: [repr(entry.values) for entry in batch] for name, batch in found.items()} == expected[
+            "values"
+        ]
+        assert {name: batch.times_ns.tolist() for name, batch in found.items()} == expected["times"]
+        assert not recorder.extend(Rows("a", [], {}), once="used")
+
+
+def run(*arguments):
+    command = [sys.executable, "-c", "from thinghistory.cli.main import main; main()", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_the_commands(tmp_path):
+    with Recorder(live := tmp_path / "live") as recorder:
+        recorder.register("*", token="[red]\x1b")
+        put(recorder, (0, 1), (1, 2))
+        recorder.sync()
+        status = run("status", live).stdout
+        assert ("2 samples since 1970-01-01" in status, "[red]\\x1b" in status) == (True, True)
+        assert run("backup", live, tmp_path / "copy").returncode == 0
+    assert json.loads(run("status", tmp_path / "copy", "--json").stdout)["consumers"][0]["uncleared"] == 2
+    assert "needs a new or empty directory" in run("backup", live, tmp_path / "copy").stderr
+    assert run("verify", live).returncode == 0
+    [segment] = live.glob("history-*")
+    segment.write_bytes(segment.read_bytes()[:-1])
+    damaged = run("verify", live)
+    assert (damaged.returncode, f"{segment.name} is damaged at offset" in damaged.stdout) == (1, True)

@@ -1,0 +1,47 @@
+"""Functions that turn an update of known names and types straight into a raw record."""
+
+import struct
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from thinghistory.core import records, values
+
+Packer = tuple[Callable[..., bytes], Any]  # called as `pack(header, time, *values)`
+
+_CODES: dict[type, str] = dict.fromkeys((float, np.float64, np.float32), "d")
+_CODES |= dict.fromkeys((int, np.int64, np.int32, np.int16, np.uint16, np.uint8), "q")
+_CODES |= dict.fromkeys((bool, np.bool_, type(None)), "?7x")
+_PACKED = (str, bytes, list, dict)
+
+
+def packer(layout: int, time_type: type, types: tuple[type, ...]) -> Packer | None:
+    """For a time in nanoseconds (int) or seconds (float). None if a type is not a usual one. A value that
+    the packer cannot take, such as an int of 64 unsigned bits, makes it raise."""
+    if not all(each in _CODES or each in _PACKED for each in types):
+        return None
+    header = records.header(layout, 2 + len(types), records.IN_SECONDS if time_type is float else 0)
+    pack = _pack(_CODES[time_type], types)
+    return (pack, header) if _CODES.keys() >= set(types) else (pack, int.from_bytes(header, "little"))
+
+
+@lru_cache(maxsize=1024)
+def _pack(time_code: str, types: tuple[type, ...]) -> Callable[..., bytes]:
+    words = time_code + "".join(_CODES.get(each, "q") for each in types)
+    slots = [slot for slot, each in enumerate(types) if each in _PACKED]
+    if not slots:
+        return struct.Struct(f"<8s{words}").pack
+    pack_words, text = struct.Struct(f"<Q{words}").pack, values.pack_text
+
+    def pack(header: int, time: float, *given: Any) -> bytes:
+        cells, tail = list(given), b""
+        for slot in slots:
+            cell = cells[slot]
+            packed = text(cell) if type(cell) is str and len(cell) < 100 else values.pack(cell, "")
+            cells[slot] = len(packed)
+            tail += packed
+        return pack_words(header + (len(tail) + 7 >> 3), time, *cells) + tail + bytes(-len(tail) & 7)
+
+    return pack
