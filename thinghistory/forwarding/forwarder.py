@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 from thinghistory.core.errors import InvalidValueError
@@ -9,6 +10,7 @@ from thinghistory.core.times import SECOND, Duration, duration_ns
 from thinghistory.forwarding.aggregator import Aggregator
 from thinghistory.forwarding.config import AggregatorConfig, ForwardingConfig
 from thinghistory.forwarding.errors import UnknownAggregatorError
+from thinghistory.forwarding.jobs import Job, Jobs
 from thinghistory.forwarding.playback import Playback, Player
 from thinghistory.forwarding.queue import DIRECTORY, Queue, open_queues, queue_names
 from thinghistory.forwarding.status import noted, retire
@@ -32,7 +34,7 @@ class Forwarder:
         self.aggregators: dict[str, Aggregator] = {}
         self.sources = {each.source: each.name for each in self.config.aggregators if each.source}
         self._recorder = recorder
-        self._player = Player(recorder)
+        self._player, self._jobs = Player(recorder), Jobs()
         self._queues: Recorder | None = None
         if self.config.aggregators or (recorder.directory and (recorder.directory / DIRECTORY).is_dir()):
             recorder._engine.check()
@@ -67,7 +69,7 @@ class Forwarder:
         raise UnknownAggregatorError(f"no aggregator has the {kind} {name_or_id!r:.80}")
 
     def target_of(self, playback: Playback) -> Aggregator | None:
-        name = playback.target or self.config.playback_target
+        name = self.config.playback_target if playback.target is None else playback.target
         return None if name is None else self.aggregator(name)
 
     def count(self, playback: Playback) -> int:
@@ -90,6 +92,14 @@ class Forwarder:
         self.check(playback)
         return self._player.play(playback, self.target_of(playback), progress)
 
+    def start_playback(self, playback: Playback) -> Job:
+        """`play`, in the background."""
+        self.check(playback)
+        return self._jobs.start(partial(self.play, playback))
+
+    def playback_job(self, id: str) -> Job | None:
+        return self._jobs.get(id)
+
     def drain(self, timeout: Duration = 30) -> None:
         """Has each active aggregator send what has arrived, and waits for that or raises `TimeoutError`."""
         deadline = time.monotonic() + duration_ns(timeout, "timeout") / SECOND
@@ -110,6 +120,7 @@ class Forwarder:
     def close(self) -> None:
         """Stops sending and playing. What is queued is sent after the next start."""
         deadline = time.monotonic() + CLOSING_SECONDS
+        self._jobs.stop()
         self._player.stop()
         for aggregator in self.aggregators.values():
             aggregator.stop(deadline - time.monotonic())

@@ -58,9 +58,9 @@ def checked(message: object, data_type: str) -> bytes:
     _check_size(message)
     try:
         text = message if isinstance(message, str) else message.decode(_encoding(message, data_type))
-        if not text.strip():
+        if not (text := text.removeprefix("\ufeff")).strip():
             raise ValueError("it is empty")
-        data = DATA_TYPES[data_type].check(text.removeprefix("\ufeff"))
+        data = DATA_TYPES[data_type].check(text)
     except (ValueError, LookupError, expat.ExpatError) as error:
         raise InvalidValueError(f"the message is not valid as data-type {data_type}: {error}") from None
     _check_size(data)

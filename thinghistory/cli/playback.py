@@ -1,0 +1,164 @@
+"""`thinghistory playback`: plays the stored events to an aggregator, itself or through its service."""
+
+import logging
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from thinghistory.forwarding import Aggregator, Playback
+
+app = typer.Typer()
+
+_POLL_SECONDS = 0.2
+
+
+def _text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+@app.command()
+def playback(
+    directory: Annotated[Path, typer.Argument(metavar="DIRECTORY", help="The recorder's directory.")],
+    config: Annotated[Path | None, _text("FILE", "The service's config, which has the aggregators.")] = None,
+    url: Annotated[str | None, _text("ADDRESS", "The directory's service, if it is running.")] = None,
+    target: Annotated[str | None, _text("NAME", "The aggregator.  [default: the playback-target]")] = None,
+    containers: Annotated[str | None, _text("A,B", "Only histories with one of these labela.")] = None,
+    start_date: Annotated[str | None, _text("TIME", "From this ISO 8601 time; UTC by default.")] = None,
+    end_date: Annotated[str | None, _text("TIME", "Up to this time, which is left out.")] = None,
+    count_only: Annotated[bool, typer.Option("--count-only", help="Print how many there are.")] = False,
+    skip_duplicates_check: Annotated[
+        bool, typer.Option("--skip-duplicates-check", help="Trace each to the log, and send nothing.")
+    ] = False,
+    resend: Annotated[bool, typer.Option("--resend", help="Also send what the target has had.")] = False,
+    patience: Annotated[float, _text("SECONDS", "How long the listener may take nothing.")] = 60,
+) -> None:
+    """Send stored windows and sealed histories to an aggregator, each event once."""
+    from thinghistory.forwarding import Playback
+
+    wanted = Playback(
+        target,
+        containers=containers,
+        start_date=start_date,
+        end_date=end_date,
+        skip_duplicates_check=skip_duplicates_check,
+        resend=resend,
+    )
+    if not directory.is_dir():
+        raise StorageError(f"{directory} is not a directory")
+    if url is None:
+        typer.echo(_play_here(directory, config, wanted, count_only, patience))
+    else:
+        typer.echo(_play_there(directory, url, wanted, count_only))
+
+
+def _play_here(
+    directory: Path, file: Path | None, wanted: "Playback", count_only: bool, patience: float
+) -> str:
+    import attrs
+
+    from thinghistory.recording.recorder import Recorder
+    from thinghistory.server.config import Config
+    from thinghistory.server.service import Service
+
+    if file is None:
+        raise InvalidValueError("give --config, or --url if the directory's service is running")
+    config = attrs.evolve(Config.from_file(file), plugins=[])
+    Recorder(directory, read_only=True).close()  # refuses any other directory, where a writer would move in
+    logging.basicConfig(format="%(message)s")
+    try:
+        service = Service(directory, config)
+    except StorageError as error:
+        raise StorageError(f"{error}. If its service is running, give --url in place of --config") from None
+    with service:
+        forwarder = service.forwarding
+        if count_only:
+            return str(forwarder.count(wanted))
+        forwarder.check(wanted)
+        if wanted.skip_duplicates_check:
+            return f"Traced {forwarder.play(wanted):,} events."
+        target = forwarder.target_of(wanted)
+        assert target is not None
+        with _bars() as bars:
+            task = bars.add_task("Queueing", total=forwarder.count(wanted))
+            count = forwarder.play(wanted, lambda count: bars.update(task, completed=count))
+            _await_sending(target, bars, patience)
+        aside = target.status()["set_aside"]
+        return f"Played {count:,} events to {target.name}." + f" It has {aside:,} set aside." * bool(aside)
+
+
+def _await_sending(target: "Aggregator", bars: "Progress", patience: float) -> None:
+    total = left = target.status()["queued"]
+    task, deadline = bars.add_task("Sending", total=total), time.monotonic() + patience
+    while True:
+        try:
+            target.drain(_POLL_SECONDS)
+            return bars.update(task, completed=total)
+        except DrainTimeoutError as error:
+            if (queued := target.status()["queued"]) < left:
+                left, deadline = queued, time.monotonic() + patience
+                bars.update(task, completed=total - left)
+            elif time.monotonic() > deadline:
+                raise DrainTimeoutError(f"{error}; the service or the next playback sends them") from None
+
+
+def _play_there(directory: Path, url: str, wanted: "Playback", count_only: bool) -> str:
+    import attrs
+
+    from thinghistory.server.forwarding_routes import PLAYBACK
+
+    service = _Remote(directory, url)
+    query = {key: value for key, value in attrs.asdict(wanted).items() if value is not None}
+    total = service.ask("POST", PLAYBACK, query | {"count_only": True})["count"]
+    if count_only:
+        return str(total)
+    path = f"{PLAYBACK}/{service.ask('POST', PLAYBACK, query)['url'].rpartition('/')[2]}"
+    with _bars() as bars:
+        task = bars.add_task("Tracing" if wanted.skip_duplicates_check else "Queueing", total=total)
+        while (job := service.ask("GET", path))["state"] == "running":
+            bars.update(task, completed=job["result"]["count"])
+            time.sleep(_POLL_SECONDS)
+        bars.update(task, completed=(count := job["result"]["count"]))
+    if job["state"] == "failure":
+        raise StorageError(f"the playback failed after {count:,} events: {job['error']}")
+    return f"The service has {'traced' if wanted.skip_duplicates_check else 'queued'} {count:,} events."
+
+
+class _Remote:
+    def __init__(self, directory: Path, url: str) -> None:
+        from thinghistory.server.tokens import main_token
+
+        self._url, self._headers = url.rstrip("/"), {"Authorization": f"Bearer {main_token(directory)}"}
+
+    def ask(self, method: str, path: str, query: dict[str, Any] | None = None) -> Any:
+        import httpx
+
+        try:
+            answer = httpx.request(
+                method, self._url + path, params=query, headers=self._headers, timeout=600, trust_env=False
+            )
+            content = answer.json()
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            raise InvalidValueError(f"no service answers at {self._url}: {error}") from None
+        if not answer.is_success:
+            raise InvalidValueError(f"the service answered {answer.status_code}: {content.get('error')}")
+        return content
+
+
+def _bars() -> "Progress":
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    return Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        disable=not console.is_terminal,
+    )

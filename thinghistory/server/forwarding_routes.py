@@ -1,0 +1,155 @@
+"""Messages for aggregators, what they have set aside, and playback."""
+
+from typing import Annotated, Any, Literal
+
+import attrs
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from thinghistory.core.hints import nearest
+from thinghistory.forwarding import Aggregator, Playback, UnknownAggregatorError, messages
+from thinghistory.server import schemas
+from thinghistory.server.access import IdempotencyKey, MayAdminister, MayRead, MaySend, once, service_of
+from thinghistory.server.bodies import gives, json_response, read_body, takes
+from thinghistory.server.problems import Refusal
+
+router = APIRouter(tags=["forwarding"])
+
+PLAYBACK = "/std/bpm/historical_data_playback"
+
+_SET_ASIDE = "/api/aggregators/{name:path}/set-aside"
+_PLAYBACK_KEYS = [*attrs.fields_dict(Playback), "count_only"]
+
+_COUNTED = schemas.record({"count": schemas.COUNT})
+_STARTED = schemas.record({"url": schemas.TEXT})
+_JOB = schemas.record(
+    {"state": {"enum": ["running", "success", "failure"]}, "result": _COUNTED}, error=schemas.TEXT
+)
+_AGGREGATOR = schemas.record(
+    {"name": schemas.TEXT, "active": schemas.FLAG, "lag": {"type": "number"}, "error": schemas.TEXT_OR_NULL}
+    | dict.fromkeys(("entity_id", "queued", "sent", "batches", "failures", "set_aside"), schemas.COUNT)
+)
+_MESSAGE = schemas.record(
+    {"sequence": schemas.COUNT, "time": schemas.TIME, "reason": schemas.TEXT, "message": schemas.TEXT}
+)
+
+Sequence = Annotated[int, Query(ge=0, lt=2**63)]
+Through = Annotated[int | None, Query(ge=0, lt=2**63, description="The last sequence; by default, all.")]
+Date = Annotated[str | None, Query(description="ISO 8601; UTC unless it has an offset.")]
+
+
+@router.post("/api/aggregators", status_code=202, openapi_extra=takes(schemas.TEXT, "text/plain"))
+async def submit(
+    request: Request,
+    grant: MaySend,
+    id: Annotated[int, Query(description="The aggregator's entity-id.")],
+    type: Literal["jobconfig", "jobconfigs"] = "jobconfig",
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """Queues one message, whatever its content type. It is answered once the message is synced."""
+    aggregator = _find(request, id)
+    if grant.account_id is not None and grant.account_id != _account(aggregator):
+        raise Refusal(403, f"the aggregator {id} does not belong to this token's account")
+    _check_active(aggregator)
+    if len(body := await read_body(request)) > messages.LARGEST:
+        raise Refusal(413, "a message is 1 MiB at most")
+    await run_in_threadpool(_accept, aggregator, body, once(grant, idempotency_key, "aggregator"))
+    return Response(status_code=202)
+
+
+def _accept(aggregator: Aggregator, message: bytes, key: str | None) -> None:
+    aggregator.submit(message, once=key)
+    aggregator.sync()
+
+
+def _account(aggregator: Aggregator) -> str | None:
+    return None if aggregator.config.account_id is None else str(aggregator.config.account_id)
+
+
+@router.get("/api/aggregators", responses=gives(schemas.record({"aggregators": schemas.array(_AGGREGATOR)})))
+def aggregators(request: Request, grant: MayRead) -> Response:
+    """Each aggregator's queue, counts and error."""
+    return json_response({"aggregators": service_of(request).forwarding.status()})
+
+
+@router.get(_SET_ASIDE, responses=gives(schemas.record({"messages": schemas.array(_MESSAGE)})))
+def set_aside(
+    request: Request,
+    grant: MayRead,
+    name: str,
+    after: Sequence = 0,
+    max_count: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> Response:
+    """The messages that the listener refused, oldest first."""
+    found = _find(request, name).set_aside(max_count, after=after)
+    return json_response({"messages": [attrs.asdict(each) for each in found]})
+
+
+@router.post(f"{_SET_ASIDE}/resend", responses=gives(_COUNTED))
+def resend_set_aside(request: Request, grant: MayAdminister, name: str, through: Through = None) -> Response:
+    """Moves them to the end of the queue."""
+    _check_active(aggregator := _find(request, name))
+    return json_response({"count": aggregator.resend_set_aside(through)})
+
+
+@router.delete(_SET_ASIDE, responses=gives(_COUNTED))
+def discard_set_aside(request: Request, grant: MayAdminister, name: str, through: Through = None) -> Response:
+    """Deletes them."""
+    return json_response({"count": _find(request, name).discard_set_aside(through)})
+
+
+@router.post(PLAYBACK, status_code=202, responses=gives(_COUNTED) | gives(_STARTED, 202))
+def start_playback(
+    request: Request,
+    grant: MayAdminister,
+    target: Annotated[str | None, Query(description="An aggregator's name.")] = None,
+    containers: Annotated[str | None, Query(description="Values of labela, with commas.")] = None,
+    start_date: Date = None,
+    end_date: Date = None,
+    count_only: bool = False,
+    skip_duplicates_check: Annotated[bool, Query(description="Trace to the log; send nothing.")] = False,
+    resend: Annotated[bool, Query(description="Also send what the target has had.")] = False,
+) -> Response:
+    """Plays the store's complete events to an aggregator, each once."""
+    for key in request.query_params.keys() - _PLAYBACK_KEYS:  # a misspelt limit would send everything
+        raise Refusal(
+            400, f"there is no parameter {key!r:.60}: did you mean {nearest(key, _PLAYBACK_KEYS)!r}?"
+        )
+    forwarder = service_of(request).forwarding
+    playback = Playback(
+        target,
+        containers=containers and ",".join(request.query_params.getlist("containers")),
+        start_date=start_date,
+        end_date=end_date,
+        skip_duplicates_check=skip_duplicates_check,
+        resend=resend,
+    )
+    name = forwarder.config.playback_target if target is None else target
+    aggregator = None if name is None else _find(request, name)
+    if count_only:
+        return json_response({"count": forwarder.count(playback)})
+    if aggregator and not skip_duplicates_check:
+        _check_active(aggregator)
+    job = forwarder.start_playback(playback)
+    return json_response({"url": str(request.url_for("playback_state", id=job.id))}, 202)
+
+
+@router.get(PLAYBACK + "/{id}", responses=gives(_JOB))
+def playback_state(request: Request, grant: MayRead, id: str) -> Response:
+    """`count` is the events that are in the aggregator's queue by now, or have been traced."""
+    if (job := service_of(request).forwarding.playback_job(id)) is None:
+        raise Refusal(404, "there is no such playback: after a restart, a new one goes on where it ended")
+    state: dict[str, Any] = {"state": job.state, "result": {"count": job.count}}
+    return json_response(state | {"error": job.error} if job.error else state)
+
+
+def _find(request: Request, name_or_id: str | int) -> Aggregator:
+    try:
+        return service_of(request).forwarding.aggregator(name_or_id)
+    except UnknownAggregatorError as error:
+        raise Refusal(404, str(error)) from None
+
+
+def _check_active(aggregator: Aggregator) -> None:
+    if not aggregator.config.active:
+        raise Refusal(409, f"the aggregator {aggregator.name!r} is not active")
