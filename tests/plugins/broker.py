@@ -24,7 +24,8 @@ class Broker:
         self.url = f"mqtt://127.0.0.1:{self.port}"
         self.directory.mkdir()
         (self.directory / "mosquitto.conf").write_text(
-            f"listener {self.port} 127.0.0.1\nuser {getpass.getuser()}\nmax_queued_messages 0\nset_tcp_nodelay true\n"
+            f"listener {self.port} 127.0.0.1\nuser {getpass.getuser()}\nmax_queued_messages 0\n"
+            "set_tcp_nodelay true\n"
             f"persistence true\npersistence_location {self.directory}/\n{settings}\n"
         )
         self.start()

@@ -146,7 +146,8 @@ def test_table_rows_become_things(database):
             execute(statement)
             eventually(lambda count=count: supervisor.status()["details"]["rows"] == count)
         execute(
-            "INSERT INTO changes (event_type, item_key) VALUES ('rename', '7'), ('add', NULL), ('add', '8'), ('add', 'x')"
+            "INSERT INTO changes (event_type, item_key) "
+            "VALUES ('rename', '7'), ('add', NULL), ('add', '8'), ('add', 'x')"
         )
         eventually(lambda: execute("SELECT count(*) FROM changes") == 0)
         row = {"id": 7, "level": 1.25, "filled": "2024-05-01", "note": None}

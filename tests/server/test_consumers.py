@@ -105,8 +105,8 @@ def test_entries_that_wait_for_an_aggregator_or_a_mirror_cannot_be_taken(tmp_pat
 
 def poll_on_a_socket(served):
     connection = socket.create_connection(("127.0.0.1", served.client.base_url.port), timeout=30)
-    head = f"GET /api/consumers/c/history?timeout=60 HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {served.token}\r\n\r\n"
-    connection.sendall(head.encode())
+    head = "GET /api/consumers/c/history?timeout=60 HTTP/1.1\r\nHost: x\r\n"
+    connection.sendall(f"{head}Authorization: Bearer {served.token}\r\n\r\n".encode())
     return connection
 
 

@@ -89,7 +89,7 @@ def _tour(directory: Path) -> None:
     with Recorder(directory) as recorder:
         for entry in recorder.consumer("demo").get_thing_history(clear=True):
             _show(entry)
-    typer.echo("\nNext: `thinghistory demo --serve` shows these devices on a live page, with a month's past.")
+    typer.echo("\nNext: `thinghistory demo --serve` shows a month of these devices on a live page.")
 
 
 def _live(recorder: "Recorder", count: int) -> list["HistoryEntry"]:
@@ -146,5 +146,5 @@ def _announce(service: "Service", url: str) -> None:
     from thinghistory.cli.serve import link_to_page
 
     typer.echo(
-        f"The page is at {link_to_page(service, url, always=True)}\nCtrl-C stops the demo and deletes its data."
+        f"The page is at {link_to_page(service, url, always=True)}\nCtrl-C stops it, and keeps nothing."
     )

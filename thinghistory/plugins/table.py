@@ -3,23 +3,21 @@
 An event leaves the update table only once its row is synced in the recorder.
 """
 
-from collections.abc import Iterator, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection, bindparam, text
+from sqlalchemy import bindparam, text
 from sqlalchemy.types import NullType
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.hints import nearest
+from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
 from thinghistory.plugins.plugin import Plugin
 from thinghistory.plugins.settings import Settings
 from thinghistory.store.update_table import UpdateEvent, UpdateTable
 
 if TYPE_CHECKING:
-    from thinghistory import Recorder
+    from thinghistory import Recorder, Thing
 
 
 class Table(Plugin):
@@ -52,44 +50,48 @@ class Table(Plugin):
                 stop.wait(self._interval)
 
     def _handle(self, queue: UpdateTable, events: list[UpdateEvent]) -> None:
-        with queue.database.read() as connection:
-            updates = list(self._updates(connection, events))
-        for key, values in updates:
+        updates = [(event, values) for event in events if (values := self._values(queue, event))]
+        deleted = {event.item_key for event, _ in updates if self._was_deleted(event)}
+        for event, values in updates:
+            if event.item_key in deleted:
+                values.setdefault("deleted", False)
+            (deleted.add if values.get("deleted") else deleted.discard)(event.item_key)
             try:
-                self._record(key, values)
+                self._thing(event).update(values)
                 self._status["rows"] += 1
             except (InvalidValueError, InvalidTypeError) as error:
-                self._bad(f"the row {key!r:.60}: {error}")
+                self._bad(event, str(error))
         self.recorder.sync()
 
-    def _updates(
-        self, connection: Connection, events: list[UpdateEvent]
-    ) -> Iterator[tuple[str, dict[str, Any]]]:
-        """A row that is gone by now gives nothing: its delete is further on in the table."""
-        for event in events:
-            kind = str(event.event_type).lower()
-            if event.item_key is None or kind not in ("add", "update", "delete"):
-                self._bad(f"the event {event.id} needs an item_key, and the type add, update or delete")
-            elif kind == "delete":
-                yield event.item_key, {"deleted": True}
-            elif row := connection.execute(self._query, {"key": event.item_key}).mappings().first():
-                yield event.item_key, self._values(dict(row))
+    def _values(self, queue: UpdateTable, event: UpdateEvent) -> dict[str, Any]:
+        """A row that is gone by now has none: its delete is further on in the table."""
+        kind = str(event.event_type).lower()
+        if event.item_key is None or kind not in ("add", "update", "delete"):
+            self._bad(event, "it needs an item_key, and the type add, update or delete")
+            return {}
+        if kind == "delete":
+            return {"deleted": True}
+        try:
+            with queue.database.read() as connection:
+                row = connection.execute(self._query, {"key": event.item_key}).mappings().first()
+        except StorageError as error:
+            if "$1" not in (getattr(getattr(error.__cause__, "diag", None), "context", None) or ""):
+                raise
+            self._bad(event, "its item_key does not have the key's type")  # and would hold up all the rest
+            return {}
+        return {name: _plain(value) for name, value in row.items()} if row else {}
 
-    def _values(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        if self._key.lower() not in map(str.lower, row):
-            raise InvalidValueError(
-                f"single_item_sql gives no column {self._key!r}: did you mean {nearest(self._key, row)!r}?"
-            )
-        return {name: _plain(value) for name, value in row.items()}
+    def _thing(self, event: UpdateEvent) -> "Thing":
+        return self.recorder.thing(f"{self._prefix}{event.item_key}")
 
-    def _record(self, key: str, values: dict[str, Any]) -> None:
-        thing = self.recorder.thing(self._prefix + key)
-        if "deleted" not in values and thing.get("deleted") is True:
-            values["deleted"] = False
-        thing.update(values)
+    def _was_deleted(self, event: UpdateEvent) -> bool:
+        try:
+            return self._thing(event).get("deleted") is True
+        except InvalidValueError:  # no thing can have that name, which the update reports
+            return False
 
-    def _bad(self, cause: str) -> None:
-        self._status |= {"bad": self._status["bad"] + 1, "last_bad": cause}
+    def _bad(self, event: UpdateEvent, cause: str) -> None:
+        self._status |= {"bad": self._status["bad"] + 1, "last_bad": f"the event {event.id}: {cause}"}
 
 
 def _plain(value: Any) -> Any:

@@ -122,7 +122,7 @@ async def register(request: Request, grant: MayConsume, token: str, replace: boo
     """Registers or resumes a consumer. Other things or parameters than before need `replace=true`."""
     service = service_of(request)
     body = fields(await read_json(request), "the body", ["things", "parameters"], ["things"])
-    things = checked_patterns(body["things"], "things")
+    things = checked_patterns(body["things"] if type(body["things"]) is list else [body["things"]], "things")
     parameters = HistoryParameters.from_dict({} if body.get("parameters") is None else body["parameters"])
     if (wishes := parameters.history_store_parameters) and (wishes.url or wishes.replicas):
         raise Refusal(403, "a store's url and replicas can be set only in the config file")

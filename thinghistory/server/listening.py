@@ -7,12 +7,14 @@ import threading
 from collections.abc import Iterator
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.server.app import create_app
 from thinghistory.server.service import Service
 
 GRACE_SECONDS = 10
+LONGEST_HEAD = 1 << 20
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -27,6 +29,26 @@ def bind(host: str, port: int) -> socket.socket:
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+class _Protocol(HttpToolsProtocol):
+    """httptools would collect a header of any length, before any token is checked."""
+
+    _since_body = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._since_body += len(data)
+        super().data_received(data)
+        if self._since_body > LONGEST_HEAD:
+            self.transport.abort()
+
+    def on_body(self, body: bytes) -> None:
+        self._since_body = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._since_body = 0
+        super().on_message_complete()
 
 
 class HttpServer(uvicorn.Server):
@@ -46,6 +68,7 @@ class HttpServer(uvicorn.Server):
             server_header=False,
             proxy_headers=False,
             lifespan="off",
+            http=_Protocol,
             ws="none",
             timeout_keep_alive=75,
             timeout_graceful_shutdown=GRACE_SECONDS,

@@ -56,7 +56,7 @@ const bars = ({ points, size }) => [{
 }];
 
 function layout(range, empty) {
-  const axis = { gridcolor: style("--line"), zeroline: false, automargin: true };
+  const axis = { gridcolor: style("--line"), zeroline: false, automargin: true, ticklabelstandoff: 5 };
   const font = { color: style("--faint"), family: "system-ui, sans-serif", size: 0.8 * parseFloat(style("font-size")) };
   return {
     margin: { l: 48, r: 6, t: 8, b: 34 },
@@ -90,7 +90,9 @@ export class Chart {
   async draw(series, range) {
     const first = !this.#plot.data;
     const traces = series.kind === "bars" ? bars(series) : lines(series, range);
-    await Plotly.react(this.#plot, traces, layout(range, !series.points.length), {
+    const edges = series.kind === "bars" ? series.points.flatMap(({ time }) => [time - series.size / 2, time + series.size / 2]) : [];
+    const whole = [Math.min(range[0], ...edges), Math.max(range[1], ...edges)];
+    await Plotly.react(this.#plot, traces, layout(whole, !series.points.length), {
       displayModeBar: false,
       doubleClick: false,
       showTips: false,

@@ -21,7 +21,7 @@ function scaled(amount, units) {
 
 export const bytes = (count) => scaled(count, [[1, "B"], [1e3, "kB"], [1e6, "MB"], [1e9, "GB"], [1e12, "TB"]]);
 export const span = (ms) => scaled(ms, [[1, "ms"], [SECOND, "s"], [MINUTE, "min"], [HOUR, "h"], [DAY, "d"]]);
-export const ago = (ms) => (Math.abs(ms) < 5 * SECOND ? "now" : ms < 0 ? `in ${span(-ms)}` : `${span(ms)} ago`);
+export const ago = (ms) => (Math.abs(ms) < 5 * SECOND ? "just now" : ms < 0 ? `in ${span(-ms)}` : `${span(ms)} ago`);
 
 export const range = (start, end) =>
   new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" }).formatRange(start, end);

@@ -40,7 +40,7 @@ const aggregatorRow = (each) => [
 const pluginRow = ({ name, error, failures, details, ...each }) => [
   name, state(error, each.state), format.value(details.messages ?? details.rows ?? null), loss(details.bad ?? 0), format.value(failures),
 ];
-const lastRun = (digest) => (digest.finished ? `ran ${format.ago(Date.now() - digest.finished).replace("now", "just now")}` : "has not run");
+const lastRun = (digest) => (digest.finished ? `ran ${format.ago(Date.now() - digest.finished)}` : "has not run");
 const digestRow = (each) => [
   each.name, state(each.error, each.enabled && each.frequency ? "running" : "on request"), each.frequency ? format.span(each.frequency * 1000) : "–", lastRun(each),
 ];

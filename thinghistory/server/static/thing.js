@@ -42,10 +42,12 @@ export async function refreshValues() {
   const { thing } = view;
   const { things } = thing ? await get("api/things", { things: thing }) : { things: [] };
   if (thing !== view.thing) return;
-  values = things.find((each) => each.thing === thing)?.values ?? {};
+  const found = things.find((each) => each.thing === thing);
+  values = found?.values ?? {};
+  const age = found ? `last value ${format.ago(Date.now() - Date.parse(found.time))}` : "no values";
   byId("thing").hidden = !thing;
   byId("thing-name").textContent = thing;
-  byId("shown-range").textContent = view.zoom ? format.range(...view.zoom) : "";
+  byId("shown-range").textContent = view.zoom ? format.range(...view.zoom) : age;
   const button = (name, pressed, ...content) => make("button", { "data-pick": name, "aria-pressed": pressed }, ...content);
   patch(byId("spans"), Object.keys(SPANS).map((span) => button(span, !view.zoom && span === view.span, span)));
   const shown = new Set(charted());
