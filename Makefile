@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench docs
 
 demo: .venv/with-server
 	@$(BIN)/thinghistory demo
@@ -18,6 +18,9 @@ lint: .venv/with-test .venv/with-lint
 
 bench: .venv/with-bench
 	$(BIN)/pytest -q -rs benchmarks --timeout=1800 --benchmark-quiet
+
+docs: .venv/with-server
+	$(BIN)/typer thinghistory.cli.main utils docs --name thinghistory --title Commands --output docs/commands.md
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

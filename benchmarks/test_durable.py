@@ -33,13 +33,15 @@ def test_set(race, fresh):
     def sqlite():
         database = sqlite3.connect(fresh(), isolation_level=None)
         database.executescript(
-            "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; CREATE TABLE samples (thing, name, value, time)"
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
+            "CREATE TABLE samples (thing, name, value, time)"
         )
         for sample in stream:
             database.execute("INSERT INTO samples VALUES (?, ?, ?, ?)", sample)
         rows = database.execute(
-            "SELECT w.*, value FROM (SELECT thing, name, CAST(time AS INT), avg(value), min(value), max(value),"
-            " count(*), max(rowid) AS last FROM samples GROUP BY 1, 2, 3) w JOIN samples ON samples.rowid = last"
+            "SELECT w.*, value FROM (SELECT thing, name, CAST(time AS INT), avg(value), min(value),"
+            " max(value), count(*), max(rowid) AS last FROM samples GROUP BY 1, 2, 3) w"
+            " JOIN samples ON samples.rowid = last"
         ).fetchall()
         database.close()
         return {row[:3]: (*row[3:7], row[8]) for row in rows}

@@ -1,4 +1,4 @@
-"""The recorder in memory: `set`, `update` and `extend` beside their peers, at scale, and in awkward shapes."""
+"""The recorder in memory: beside its peers, at scale, and in awkward shapes."""
 
 import random
 import subprocess
@@ -118,7 +118,7 @@ def extend(recorder, times, data):
 
 
 def test_extend(race):
-    """Each peer has the samples in its own form beforehand. Polars' in-memory engine is its faster one here."""
+    """Each peer has the samples in its own form beforehand. In-memory is Polars' faster engine here."""
     seconds, data = workloads.columns(1000)
     times = np.rint(seconds * 1000).astype("datetime64[ms]").astype("datetime64[ns]")
     frames = {thing: pl.DataFrame({"time": times, **own}).set_sorted("time") for thing, own in data.items()}
@@ -153,7 +153,7 @@ def test_extend(race):
         rounds=7,
     )
     assert_same_windows(as_windows(ours), as_windows(theirs[0]))
-    # On two threads DuckDB's `last` is any row of its group. The exact `max_by` would take three times as long.
+    # On two threads DuckDB's `last` is any row of its group. The exact `max_by` takes three times as long.
     assert_same_windows(
         *({key: row[:4] for key, row in as_windows(each).items()} for each in (ours, theirs[1]))
     )
@@ -169,7 +169,8 @@ messages = [values for _, values, _ in workloads.updates(1)]
 began = time.perf_counter()
 with Recorder() as recorder:
     names = [f"thing/{number}" for number in range(10_000)]
-    consumers = [recorder.register(each, minutes) for each in (names if sys.argv[1] == "each" else ["thing/*"])]
+    patterns = names if sys.argv[1] == "each" else ["thing/*"]
+    consumers = [recorder.register(each, minutes) for each in patterns]
     things = list(zip(map(recorder.thing, names), messages * 10))
     for second in range(180):
         at = workloads.START + 40.0 + second

@@ -1,4 +1,4 @@
-"""Records until it is killed, and tells its parent of each call before it is made and after it has returned."""
+"""Records until it is killed, and tells its parent of each call before and after it."""
 
 import os
 import pickle

@@ -33,7 +33,9 @@ def image(tmp_path_factory):
 
 def flip(path, share):
     data = bytearray(path.read_bytes())
-    data[at := int(share * (len(data.rstrip(b"\0")) - 2000 * path.name.startswith("log")))] ^= 1 << at % 8
+    tail = 2000 if path.name.startswith("log") else 0  # a fault in the last frame is a torn end
+    at = int(share * (len(data.rstrip(b"\0")) - tail))
+    data[at] ^= 1 << at % 8
     path.write_bytes(data)
     return at
 

@@ -1,4 +1,4 @@
-"""Calendar windows and the further aggregates, beside pandas and Polars where they have the same operation."""
+"""Calendar windows and the further aggregates, beside pandas and Polars where they have the same."""
 
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
@@ -60,9 +60,10 @@ def test_hours_beside_polars(recorder):
 def boundaries(zone, size, offset, start, end):
     """Watches the local clock, in steps of five minutes."""
     found, highest, step = [], None, 300
-    reading = lambda at: (
-        at + int(datetime.fromtimestamp(at, ZoneInfo(zone)).utcoffset().total_seconds()) - offset
-    )
+
+    def reading(at):
+        return at + int(datetime.fromtimestamp(at, ZoneInfo(zone)).utcoffset().total_seconds()) - offset
+
     for before, at in pairwise(range(start, end, step)):
         highest = max(highest or reading(before), reading(before))
         since = min(reading(before), reading(at) - step) if size <= 3600 else highest

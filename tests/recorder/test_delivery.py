@@ -1,14 +1,16 @@
 """Polling, clearing, limits, tokens, and many threads at once."""
 
 import asyncio
+import itertools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 from tests.recorder.helpers import minutes, polled, put
-from thinghistory import ClosedError, HistoryParameters, Recorder, ThingHistoryError
+from thinghistory import ClosedError, HistoryParameters, Recorder
 
 
 def sequences(batch):
@@ -209,11 +211,10 @@ def test_writers_and_pollers_on_several_threads_lose_and_double_nothing(tmp_path
 
 def test_closing_under_writers_keeps_every_call_that_returned(tmp_path):
     def write(name):
-        for number in range(10**9):
-            try:
+        with suppress(ClosedError):
+            for number in itertools.count():
                 recorder.thing(name).set("x", 1.0, float(number))
-            except ThingHistoryError:
-                return number
+        return number
 
     with ThreadPoolExecutor(3) as pool, Recorder(tmp_path) as recorder:
         writers = [pool.submit(write, name) for name in "abc"]

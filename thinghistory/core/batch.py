@@ -64,7 +64,8 @@ class HistoryEntry:
 
     def __repr__(self) -> str:
         flags = "".join(f", {name}" for name, flag in _FLAGS.items() if self._flags & flag)
-        return f"<HistoryEntry {self.sequence}: {self.thing!r}, {to_text(self.time_ns, self._zone)}, {self.values}{flags}>"
+        time = to_text(self.time_ns, self._zone)
+        return f"<HistoryEntry {self.sequence}: {self.thing!r}, {time}, {self.values}{flags}>"
 
 
 def _json_form(
@@ -167,8 +168,8 @@ class HistoryBatch(Sequence[HistoryEntry]):
         return np.asarray(self._entries.rows.flags & PARTIAL != 0)
 
     def to_numpy(self) -> dict[str, Array]:
-        """`thing`, `time` (UTC) and an array for each key, masked where an entry lacks the key. Text and mixed
-        types are objects. A property named `thing` or `time` is in brackets."""
+        """`thing`, `time` (UTC) and an array for each key, masked where an entry lacks the key. Text and
+        mixed types are objects. A property named `thing` or `time` is in brackets."""
         columns = {"thing": self.things, "time": self.times_ns.view("datetime64[ns]")}
         for key, column in keys.arrays(self._entries, self._catalog):
             columns[f"[{key}]" if key.strip("[]") in ("thing", "time") else key] = column

@@ -70,7 +70,7 @@ class Block:
         return self.where((self.time >= start) & (self.time < end))
 
     def pick(self, wanted: Array) -> list["Block"]:
-        """Only the cells marked in `wanted` [column, run]. Those that must stay for the shape's sake are absent."""
+        """Only the cells marked in `wanted` [column, run]. Others that must stay are marked absent."""
         if wanted.all():
             return [self]
         columns = np.flatnonzero(wanted.any(axis=1))
@@ -139,7 +139,7 @@ def _take(
 def sort_rows(
     shape: Array, time: Array, order: Array, bits: Array, packed: Array | None
 ) -> tuple[Array, tuple[Array, Array, Array, Array, Array | None]]:
-    """Puts rows in runs by their `shape` number. Gives each run's number, and the rest of a `Block`'s fields."""
+    """Puts rows in runs by their `shape` number. Gives each run's number, and a `Block`'s other fields."""
     index = arrange(shape, time, order)
     shape = shape[index]
     edges = edges_of(changes(shape))

@@ -51,7 +51,7 @@ class Current:
         self.samples.put(series, _blank(len(series)))
 
     def absorb(self, blocks: Sequence[Block], wall: int) -> None:
-        """An arrival replaces the current value, unless it is stamped earlier and that is not in the future."""
+        """An arrival replaces the current value, unless that is stamped later, but not in the future."""
         arrivals = samples_of(each for block in blocks for each in _contenders(block))
         held = self.covering(int(arrivals.series.max()) + 1)
         np.maximum.at(held.top, arrivals.series, arrivals.time)

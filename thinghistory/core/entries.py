@@ -66,6 +66,8 @@ NO_ENTRIES = Entries(
 
 def join_cells(tables: Sequence[Table]) -> Table:
     """Cells that lack an aggregate's column get zeros there. Their keys do not show it."""
+    if all(vars(table).keys() == vars(tables[0]).keys() for table in tables):
+        return Table.concat(tables)
     dtypes = {name: column.dtype for table in tables for name, column in vars(table).items()}
     return Table.concat(
         [t.plus(**{name: np.zeros(len(t), dtypes[name]) for name in dtypes.keys() - vars(t)}) for t in tables]

@@ -38,15 +38,14 @@ class Feed(ABC):
     tokens: set[str] = attrs.Factory(set)
     audience: dict[int, list[str]] = attrs.Factory(dict)  # the tokens that get each thing
     deadline: int = LATEST  # when there is next something to close
+    newcomers: list[int] = attrs.Factory(list)  # its things' series that it has not looked at yet
     _series: Table = attrs.Factory(lambda: _unselected(1))
 
-    def select(self, series: Array) -> None:
-        """Takes in those of its things' series that the recipe selects."""
-        if len(series):
-            self._series = self._series.grown(int(series.max()) + 2, _unselected)
-            self._series.selected[series] = self.recipe.keys_of(self.catalog, series) != 0
-
     def is_selected(self, series: Array) -> Array:
+        if self.newcomers:
+            new, self.newcomers = np.array(self.newcomers), []
+            self._series = self._series.grown(int(new.max()) + 2, _unselected)
+            self._series.selected[new] = self.recipe.keys_of(self.catalog, new) != 0
         return np.asarray(self._series.selected.take(series, mode="clip"))
 
     def selected_of(self, things: Array) -> Array:

@@ -2,7 +2,8 @@
 
 import struct
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import numpy as np
 from thinghistory.core import records, values
 
 Packer = tuple[Callable[..., bytes], Any]  # called as `pack(header, time, *values)`
+Checked = Callable[[Any, float], bytes | None]
 
+_MOST_UNROLLED = 128
 _CODES: dict[type, str] = dict.fromkeys((float, np.float64, np.float32), "d")
 _CODES |= dict.fromkeys((int, np.int64, np.int32, np.int16, np.uint16, np.uint8), "q")
 _CODES |= dict.fromkeys((bool, np.bool_, type(None)), "?7x")
@@ -25,6 +28,41 @@ def packer(layout: int, time_type: type, types: tuple[type, ...]) -> Packer | No
     header = records.header(layout, 2 + len(types), records.IN_SECONDS if time_type is float else 0)
     pack = _pack(_CODES[time_type], types)
     return (pack, header) if _CODES.keys() >= set(types) else (pack, int.from_bytes(header, "little"))
+
+
+def checked_packer(
+    packer: Packer, time_type: type, names: tuple[str, ...], types: tuple[type, ...]
+) -> Checked:
+    """Packs a dict if it has just those names and types, and else gives None."""
+    if len(names) > _MOST_UNROLLED:
+        return never
+    return _unrolled(len(names))(*packer, itemgetter(*names), time_type, *types)
+
+
+def never(values: object, time: float) -> None:
+    return None
+
+
+@cache
+def _unrolled(count: int) -> Callable[..., Checked]:
+    """Written out for each count, as `namedtuple` does: with `map`, `update` takes half as long again."""
+    cells, types = (", ".join(f"{letter}{slot}" for slot in range(count)) for letter in "vt")
+    checks = " and ".join(f"type(v{slot}) is t{slot}" for slot in range(count))
+    namespace: dict[str, Any] = {}
+    source = f"""
+def make(pack, header, get, time_type, {types}):
+    def checked(values, time):
+        if type(values) is dict and len(values) == {count} and type(time) is time_type:
+            try:
+                {cells} = get(values)
+            except KeyError:
+                return None
+            if {checks}:
+                return pack(header, time, {cells})
+    return checked
+"""
+    exec(source, namespace)
+    return namespace["make"]  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=1024)

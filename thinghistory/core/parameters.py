@@ -106,7 +106,7 @@ def _owner(value: Any, field: str) -> str:
 
 
 def _field(default: Any, convert: Any, **options: Any) -> Any:
-    """A field that goes through `convert(value, field_name)`. Where `None` is the default, it is left alone."""
+    """A field that goes through `convert(value, field_name)`. A default of `None` is left alone."""
 
     def converter(value: Any, field: Any) -> Any:
         return None if value is None and default is None else convert(value, field.name)

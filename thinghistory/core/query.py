@@ -30,7 +30,7 @@ def reduce_blocks(blocks: Sequence[Block], recipe: Recipe) -> list[Table]:
 
 
 def cells_in(source: Source, recipe: Recipe, series: Array, start: int, end: int) -> Iterator[Table]:
-    """The merged cells of the samples in `[start, end)`, in time order. No window is split over two tables."""
+    """The merged cells of the samples in `[start, end)`, in time order. No window spans two tables."""
     slices = source.history.slices(series, start, end)
     carry = source.carry(series, slices[0][0], recipe) if recipe.carries and slices else None
     unfinished: list[Table] = []

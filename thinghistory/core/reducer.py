@@ -9,7 +9,7 @@ import numpy as np
 from thinghistory.core import values
 from thinghistory.core.block import Block
 from thinghistory.core.recipe import Recipe
-from thinghistory.core.table import Array, Table, arrange, changes, edges_of
+from thinghistory.core.table import Array, Table, arrange, changes, edges_of, ranks
 from thinghistory.core.times import LATEST, span_ns
 from thinghistory.core.windows import Regular, Windows
 
@@ -133,21 +133,24 @@ def merge(tables: Sequence[Table]) -> Table:
     cells = Table.concat(tables)
     if not len(cells):
         return cells
-    cells = cells.sorted("start", "series", "time", "order")
-    edges = edges_of(changes(cells.start, cells.series))
+    key = ranks(cells.start)[1] * (int(cells.series.max()) + 1) + cells.series
+    index = arrange(key, cells.time, cells.order)
+    edges = edges_of(changes(key[index]))
     if len(edges) > len(cells):
-        return cells
-    starts, sizes, columns = edges[:-1], np.diff(edges), vars(cells)
+        return cells[index]
+    starts, sizes = edges[:-1], np.diff(edges)
+    lasts = np.arange(len(cells))[index][edges[1:] - 1]
     merged = {
-        name: _TOTALS[name].reduceat(column, starts) if name in _TOTALS else column[edges[1:] - 1]
-        for name, column in columns.items()
+        name: _TOTALS[name].reduceat(column[index], starts) if name in _TOTALS else column[lasts]
+        for name, column in vars(cells).items()
     }
-    if "squares" in columns:
-        between = cells.n * np.square(_mean(columns) - np.repeat(_mean(merged), sizes))
-        merged["squares"] = np.add.reduceat(cells.squares + np.where(cells.n > 0, between, 0), starts)
-    if "first" in columns:
-        index = arrange(np.repeat(starts, sizes), cells.first_time, cells.first_order)
-        merged |= {name: columns[name][index][starts] for name in _FIRST}
+    if "squares" in merged:
+        n = cells.n[index]
+        between = n * np.square(_mean(vars(cells))[index] - np.repeat(_mean(merged), sizes))
+        merged["squares"] = np.add.reduceat(cells.squares[index] + np.where(n > 0, between, 0), starts)
+    if "first" in merged:
+        firsts = np.arange(len(cells))[arrange(key, cells.first_time, cells.first_order)][starts]
+        merged |= vars(cells.only(*_FIRST)[firsts])
     return Table(**merged)
 
 

@@ -54,11 +54,10 @@ class Registry:
             for token in sorted(self._patterns.owners(name)):
                 self.registrations[token].feed.audience.setdefault(thing, []).append(token)
         for feed in self.feeds.values():
-            if series := [series for series, thing, _ in new.series if thing in feed.audience]:
-                feed.select(np.array(series))
+            feed.newcomers += [series for series, thing, _ in new.series if thing in feed.audience]
 
     def feed_for(self, parameters: HistoryParameters, existing: Iterable[int]) -> int:
-        """A feed to share. One that already has values of these things has a past that is not a newcomer's."""
+        """A feed to share. One that already has values of these things has another past than a newcomer."""
         wanted = computing_part(parameters), parameters.persistent
         alike = (feed for feed in self.feeds.values() if (feed.recipe.parameters, feed.persistent) == wanted)
         return next((feed.id for feed in alike if feed.audience.keys().isdisjoint(existing)), self.next_feed)
@@ -105,7 +104,9 @@ class Registry:
     def _join(self, registration: Registration) -> None:
         feed, things = registration.feed, self._catalog.matching(registration.things)
         feed.tokens.add(registration.token)
-        feed.select(self._catalog.series_of(thing for thing in things if thing not in feed.audience))
+        feed.newcomers += self._catalog.series_of(
+            thing for thing in things if thing not in feed.audience
+        ).tolist()
         for thing in things:
             feed.audience.setdefault(thing, []).append(registration.token)
 

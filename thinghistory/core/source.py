@@ -17,7 +17,7 @@ from thinghistory.core.times import EARLIEST, LATEST, SECOND
 
 @attrs.frozen(eq=False)
 class Source:
-    """A history as one reader may see it: for each thing the orders from its floor on, and below `ceiling`."""
+    """A history as one reader may see it: the orders from each thing's floor on, and below `ceiling`."""
 
     history: History
     catalog: Catalog
@@ -40,8 +40,8 @@ class Source:
         return (order < self.ceiling) & (order >= (0 if self.floors is None else self.floors[things]))
 
     def before(self, series: Array, time: int, recipe: Recipe | None = None) -> Table:
-        """The samples from which each series' state at `time` follows, sorted: the last one before it, and for
-        a recipe with a meter enough to settle that. An evicted one can be among them."""
+        """The samples from which each series' state at `time` follows, sorted: the last one before it, and
+        for a recipe with a meter enough to settle that. An evicted one can be among them."""
         relics = self.history.relics
         relics = relics[(find(series, relics.series) >= 0) & (relics.time < time)]
         relics = relics[self._sees(self.catalog.series.thing[relics.series], relics.order)]

@@ -149,7 +149,15 @@ def find(known: Array, wanted: Array) -> Array:
 
 
 def find_pairs(known: tuple[Array, Array], wanted: tuple[Array, Array]) -> Array:
-    """`find` for (id, time) pairs."""
+    """`find` for (id, time) pairs, each made into one number: by its time, or else by its time's rank."""
+    if not len(known[0]):
+        return np.full(len(wanted[0]), -1)
+    low, high = int(known[1].min()), int(known[1].max())
+    if (span := high - low + 1) * (max(int(known[0][-1]), int(wanted[0].max(initial=0))) + 1) < 1 << 62:
+        inside = (wanted[1] >= low) & (wanted[1] <= high)
+        return find(
+            known[0] * span + (known[1] - low), np.where(inside, wanted[0] * span + (wanted[1] - low), -1)
+        )
     times = distinct(known[1])
     rank = find(times, wanted[1])
     pairs = known[0] * len(times) + np.searchsorted(times, known[1])

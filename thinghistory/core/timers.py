@@ -73,7 +73,7 @@ def _overtaken(timers: Table, rows: Array, last_order: Array) -> Array:
 
 
 def to_rebuild(timers: Table, windows: Table, recipe: Recipe, now: int) -> Table:
-    """Has those windows (thing, start) computed from the history. One that is closed reopens for a cooldown."""
+    """Has those windows (thing, start) computed from the history. A closed one reopens for a cooldown."""
     windows = windows.sorted("thing", "start")
     windows = windows[changes(windows.thing, windows.start)]
     rows, flags = find_timers(timers, windows.thing, windows.start), timers.flags.copy()

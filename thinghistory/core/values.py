@@ -19,13 +19,14 @@ _double_bytes = struct.Struct("<d").pack
 
 def encode(value: Any, name: str) -> tuple[int, int, bytes | None]:
     """The kind, the bits (signed) and the packed form of the value of the property `name`."""
-    if isinstance(value, str | bytes | list | dict):
-        return PACKED, len(packed := pack(value, name)), packed
-    value = _plain(value, name, 0, [1])
-    if value is None:
-        return NONE, 0, None
+    if type(value) is not float:
+        if isinstance(value, str | bytes | list | dict):
+            return PACKED, len(packed := pack(value, name)), packed
+        value = _plain(value, name, 0, [1])
     if type(value) is float:
         return FLOAT, int.from_bytes(_double_bytes(value), "little", signed=True), None
+    if value is None:
+        return NONE, 0, None
     if type(value) is bool:
         return BOOL, int(value), None
     return (INT, value, None) if value < 1 << 63 else (UINT, value - (1 << 64), None)
@@ -67,8 +68,8 @@ def _plain(value: Any, name: str, depth: int, budget: list[int]) -> Any:
         return value
     if not isinstance(value, list | dict):
         raise InvalidTypeError(
-            f"the value of {name!r} must be a float, int, bool, str, bytes, None, or a list or dict of those, "
-            f"not {type(value).__name__}"
+            f"the value of {name!r} must be a float, int, bool, str, bytes, None, "
+            f"or a list or dict of those, not {type(value).__name__}"
         )
     if not depth:
         raise InvalidValueError(f"the value of {name!r} is nested more than {MAX_DEPTH} levels deep")

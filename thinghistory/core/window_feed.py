@@ -1,5 +1,7 @@
 """The feed of a recipe with windows: open windows' running totals and timers."""
 
+from itertools import pairwise
+
 import attrs
 import numpy as np
 
@@ -58,8 +60,8 @@ class WindowFeed(Feed):
             else:
                 self._waiting.append(groups.block)
                 self._load += groups.block.bits.size + 500
-        if self._load > _MOST_WAITING + (len(self._cells[0]) if self._cells else 0):
-            self._cells, self._load = [merge(self._reduced())], 0
+        if self._load > _MOST_WAITING + 100 * min(len(timers), 10_000):
+            self._compact()
         if len(timers) > _MOST_OPEN:
             over = (timers.thing == np.roll(timers.thing, -1)) & (
                 timers.deadline <= now + self.recipe.cooldown
@@ -91,6 +93,20 @@ class WindowFeed(Feed):
     def _reduced(self) -> list[Table]:
         self._cells, self._waiting = self._cells + reduce_blocks(self._waiting, self.recipe), []
         return self._cells
+
+    def _compact(self) -> None:
+        """Merges the cells from the start of the earliest window that two of their tables may share."""
+        tables = [cells for cells in self._reduced() if len(cells)]
+        spans = sorted((int(cells.start.min()), int(cells.start.max())) for cells in tables)
+        since = next((later[0] for earlier, later in pairwise(spans) if later[0] <= earlier[1]), LATEST)
+        older = [cells[cells.start < since] for cells in tables]
+        self._cells = [
+            *filter(len, older),
+            merge([no_cells(), *(cells[cells.start >= since] for cells in tables)]),
+        ]
+        if len(self._cells) > 64:
+            self._cells = [merge(self._cells)]
+        self._load = 0
 
     def _set(self, timers: Table) -> None:
         self.timers, self.deadline = timers, int(timers.deadline.min(initial=LATEST))

@@ -1,4 +1,4 @@
-"""The core's values as msgpack. A value of one of the listed classes is a map whose key `$` names the class."""
+"""The core's values as msgpack. An instance is a map whose key `$` names its class."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
@@ -28,7 +28,7 @@ def _array(dtype: str, shape: list[int], data: Any, base: int | None = None) -> 
 
 
 def _plain_array(array: Array) -> dict[str, Any]:
-    """Ids, flags and counts are written as small offsets from a base: the log wears a card with every byte."""
+    """Ids, flags and counts are written as small offsets from a base: every byte wears an SD card."""
     if array.dtype == object:
         cells = array.ravel().tolist()
         return {"dtype": "O", "shape": array.shape, "data": cells if any(cells) else None}

@@ -135,8 +135,8 @@ class Files:
         ]
 
     def remove(self, name: str) -> None:
-        """A damaged file is set aside instead. One that cannot go now, as on Windows while someone has it open,
-        goes after a later checkpoint."""
+        """A damaged file is set aside instead. One that cannot go now, as on Windows while someone has it
+        open, goes after a later checkpoint."""
         with suppress(OSError):
             if name in self.damage and (self.path / name).exists():
                 (self.path / ASIDE).mkdir(exist_ok=True)

@@ -59,7 +59,7 @@ def unframe(data: bytes, at: int, offset: int) -> memoryview | None:
 
 
 def scan(data: bytes) -> Iterator[tuple[int, int, memoryview | None]]:
-    """A whole file after its header as (start, end, payload). A stretch with no sound frame has no payload."""
+    """A whole file after its header as (start, end, payload). An unsound stretch has no payload."""
     done = at = len(HEADER)
     while (at := data.find(_MARK, at)) >= 0:
         if (payload := unframe(data, at, at)) is None:

@@ -85,7 +85,7 @@ def retried(attempt: Callable[[], T]) -> T:
 
 @attrs.frozen
 class Verification:
-    """What `verify` found. `set_aside` lists the damaged files that a recorder has already moved out of use."""
+    """What `verify` found. `set_aside` lists the damaged files that have been moved out of use."""
 
     files: int
     samples: int
@@ -165,7 +165,7 @@ def backup(directory: str | os.PathLike[str], target: str | os.PathLike[str]) ->
 
 
 def _copy_sealed(reading: Reading, copy: Path) -> Image:
-    """The newest first, since the writer may merge them. What an earlier attempt copied is kept if it is in use."""
+    """The newest first, since the writer may merge them. An earlier attempt's copies count."""
     copy.mkdir(parents=True, exist_ok=True)
     names = reading.sealed_names()
     for name in reversed(names):

@@ -75,7 +75,7 @@ class Segment(Part):
 
 
 def settle(history: History, files: Files, limit: int, series: Table, *, purge: bool) -> History:
-    """Writes out the stored parts that are still in memory, merges small segments, and evicts down to `limit`.
+    """Writes out the stored parts that are still in memory, merges small segments, and evicts to `limit`.
     `series` is the catalog's; with `purge`, old segments are searched for deleted ones."""
     return _Settling(history, files, series).run(limit, purge)
 

@@ -49,7 +49,7 @@ class Snapshot:
 
 class Storage:
     def __init__(self, path: Path, settings: dict[str, Any], defaults: dict[str, Any]) -> None:
-        """Opens or makes the directory. `settings` replace the stored ones, and `defaults` start a new one."""
+        """Opens or makes the directory. `settings` replace the stored ones; `defaults` start a new one."""
         with storage_errors(path):
             path.mkdir(parents=True, exist_ok=True)
             self.files = Files(path)
@@ -218,7 +218,8 @@ def _lock(path: Path) -> Any:
     except filelock.Timeout:
         name = holder.read_text("utf-8", "replace").strip() if holder.exists() else ""
         raise StorageError(
-            f"{path} is being recorded to by {name or 'another recorder'}: close that, or open it with read_only=True"
+            f"{path} is being recorded to by {name or 'another recorder'}: "
+            "close that, or open it with read_only=True"
         ) from None
     with suppress(OSError):  # a full disk must not keep the recorder from opening
         holder.write_text(f"process {os.getpid()} on {socket.gethostname()}\n", "utf-8")

@@ -109,7 +109,7 @@ class Consumer:
         clear: bool = False,
         after: int | None = None,
     ) -> HistoryBatch:
-        """`get_thing_history` for asyncio. The wait takes no thread, and a call that is cancelled takes no entries."""
+        """`get_thing_history` for asyncio. It waits without a thread. A cancelled call takes no entries."""
         import asyncio
 
         self._refuse_mirrored()
@@ -227,7 +227,7 @@ class Consumer:
         return HistoryBatch(entries, sequences, state.catalog, tz, pending, through - start - len(sequences))
 
     def _move(self, registration: Registration, handed: int = 0, cleared: int = 0) -> None:
-        """Positions are logged when they move; for a token that expires, also now and then that it is in use."""
+        """Logs positions when they move; for a token that expires, also now and then that it is in use."""
         ring, now, lifetime = registration.ring, self._engine.now(), registration.parameters.token_expiration
         handed, cleared = max(handed, ring.handed), max(min(cleared, ring.handed), ring.cleared)
         stale = lifetime and now - registration.noted > lifetime.total_seconds() * SECOND / 16
@@ -238,7 +238,7 @@ class Consumer:
             )
 
     def clear_history(self, through: int | None = None) -> None:
-        """Frees the entries that have been read, or those up to the sequence `through` that were handed out."""
+        """Frees the entries that have been read, or those handed out up to the sequence `through`."""
         limit = None if through is None else checked_count(through, "through")
         with self._engine as state:
             self._engine.check()

@@ -1,4 +1,4 @@
-"""Runs the core against a clock: folds the journal, closes what is due, and logs each change before it applies it.
+"""Runs the core against a clock: folds the journal, closes what is due, and logs each change first.
 
 `with engine as state:` takes the lock and steps first, so a caller sees every call that has returned.
 """

@@ -1,4 +1,4 @@
-"""The upkeep of a directory: syncing and checkpoints, on a thread of their own and outside the engine's lock."""
+"""The upkeep of a directory: syncing and checkpoints, on their own thread, outside the engine's lock."""
 
 import logging
 import threading

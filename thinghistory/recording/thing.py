@@ -14,7 +14,7 @@ from thinghistory.core import records, values
 from thinghistory.core.catalog import Draft
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.names import checked_name
-from thinghistory.core.packers import Packer, packer
+from thinghistory.core.packers import Checked, Packer, checked_packer, never, packer
 from thinghistory.core.rows import Rows
 from thinghistory.core.times import Instant, checked_ns, instant_ns
 from thinghistory.recording.engine import Engine
@@ -31,7 +31,17 @@ _pack_in_seconds = struct.Struct("<8sdd").pack
 
 
 class Thing:
-    __slots__ = ("_engine", "_floats", "_journal", "_layouts", "_packers", "_recorder", "_shapes", "name")
+    __slots__ = (
+        "_engine",
+        "_floats",
+        "_journal",
+        "_layouts",
+        "_packers",
+        "_recorder",
+        "_shapes",
+        "_usual",
+        "name",
+    )
 
     def __init__(self, recorder: "Recorder", engine: Engine, name: str) -> None:
         self.name = name
@@ -43,6 +53,7 @@ class Thing:
         self._packers: dict[tuple[object, ...], Packer] = {}  # by the time's type, the names and the types
         self._layouts: dict[Shape, int] = {}
         self._shapes = 0
+        self._usual: Checked = never  # for the shape of update that was new last
 
     def __repr__(self) -> str:
         return f"<Thing {self.name!r}>"
@@ -72,9 +83,7 @@ class Thing:
         journal = self._journal
         try:
             time = at if type(at) is float and at_ns is None and -9e9 < at < 9e9 else self._time(at, at_ns)
-            cells = values.values()
-            pack, header = self._packers[type(time), *values, *map(type, cells)]
-            journal.write(pack(header, time, *cells))
+            journal.write(self._usual(values, time) or self._pack(values, time))
         except (AttributeError, KeyError, TypeError, ValueError, struct.error):
             pass
         else:
@@ -86,6 +95,11 @@ class Thing:
                 f"values must be a mapping of names to values, not {type(values).__name__}"
             )
         self._record(tuple(values), tuple(values.values()), at, at_ns)
+
+    def _pack(self, values: Mapping[str, Any], time: float) -> bytes:
+        cells = values.values()
+        pack, header = self._packers[type(time), *values, *map(type, cells)]
+        return pack(header, time, *cells)
 
     def extend(self, times: ArrayLike, columns: Any) -> None:
         """Records one update for each row of a mapping of arrays, or of a data frame, all or none."""
@@ -135,7 +149,9 @@ class Thing:
             len(names) == 1 or sum(map(len, filter(None, packed))) <= values.MAX_BYTES
         ):
             record = records.encode(layout, time, bits, b"".join(filter(None, packed)))
-            self._remember(layout, (names, kinds), tuple(map(type, cells)))
+            self._remember(
+                layout, (names, kinds), tuple(map(type, cells)), float if type(at) is float else int
+            )
         else:
             singles = self._define([((name,), (kind,)) for name, kind in zip(names, kinds, strict=True)])
             flags = [records.CONTINUED] * (len(names) - 1) + [0]
@@ -151,19 +167,20 @@ class Thing:
             return self._engine.rouse() if self._journal.asleep else None
         return self._engine.append(record)
 
-    def _remember(self, layout: int, shape: Shape, types: tuple[type, ...]) -> None:
+    def _remember(self, layout: int, shape: Shape, types: tuple[type, ...], time_type: type) -> None:
         """Lets the next update of this shape take the hot path."""
         names, kinds = shape
-        if values.UINT in kinds or (int, *names, *types) in self._packers:
+        if values.UINT in kinds or (time_type, *names, *types) in self._packers:
             return
         with self._engine.lock:
             if self._layouts.get(shape) != layout:  # the thing has been deleted meanwhile
                 return
-            for time_type in int, float:
-                if found := packer(layout, time_type, types):
-                    self._packers[time_type, *names, *types] = found
-            if types == (float,):
-                self._floats[names[0]] = self._packers[float, *names, *types][1]
+            if found := packer(layout, time_type, types):
+                self._packers[time_type, *names, *types] = found
+                if len(names) > 1:
+                    self._usual = checked_packer(found, time_type, names, types)
+                elif (time_type, *types) == (float, float):
+                    self._floats[names[0]] = found[1]
 
     def _define(self, shapes: list[Shape]) -> list[int]:
         """The layouts of those shapes, made if they are new."""
