@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from influxdb_client import InfluxDBClient, Point, WritePrecision
 from influxdb_client.client.write_api import SYNCHRONOUS
@@ -12,6 +12,8 @@ from influxdb_client.rest import ApiException
 
 from tests.server.helpers import bearer, serving
 from thinghistory import Recorder, StorageError
+from thinghistory.formats.line_protocol import parse
+from thinghistory.server.single_line import update_in
 from thinghistory.server.updates import tables_of
 
 T0 = 1_714_557_600  # 2024-05-01T10:00:00Z
@@ -101,6 +103,30 @@ def test_a_list_equals_its_updates_one_by_one(updates):
         for update in updates:
             singly.thing(update["thing"]).update(update["values"], at=update["at"])
         assert outcome(whole) == outcome(singly)
+
+
+CELLS = st.sampled_from(
+    ["t", "FALSE", "-0", "+1.", ".5E3", "1e999", "007i", "-5i", "5u", f"{2**63}i", "-1u", "x"]
+)
+FIELDS = st.lists(
+    st.tuples(st.sampled_from("abcd"), CELLS | st.floats().map(repr)).map("=".join), min_size=1, max_size=3
+)
+LINES = st.tuples(
+    st.sampled_from(["m", "m,z=1,a=2", "m=1", "#m", r"m\ n"]),
+    FIELDS.map(",".join),
+    st.sampled_from(["", " 0", "  -5", f" {T0}", f" {2**63}"]),
+).map("{0[0]} {0[1]}{0[2]}\n".format)
+
+
+@settings(max_examples=60)
+@given(LINES, st.sampled_from(["ns", "s", "h"]))
+def test_a_single_line_means_what_the_bulk_parser_says(line, precision):
+    assume(update := update_in(line.encode(), precision))
+    with Recorder() as recorder:
+        recorder.extend(*parse(line.encode(), precision, now_ns=7))
+        [(thing, at_ns, values)] = recorded(recorder)
+    assert (thing, at_ns) == (update[0], 7 if update[2] is None else update[2])
+    assert repr(sorted(values.items())) == repr(sorted(update[1].items()))
 
 
 @pytest.mark.parametrize("zipped", [False, True])

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from thinghistory.server import (
@@ -24,6 +24,7 @@ def create_app(service: Service) -> FastAPI:
         title="thinghistory",
         version=version("thinghistory"),
         openapi_url=None,  # it is served behind the token
+        default_response_class=Response,
         redirect_slashes=False,
         responses=problems.RESPONSES,
     )

@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
 from thinghistory.core.rows import Rows
 from thinghistory.formats import line_protocol
-from thinghistory.server import schemas, updates
+from thinghistory.server import schemas, single_line, updates
 from thinghistory.server.access import IdempotencyKey, MayWrite, once, service_of
 from thinghistory.server.bodies import parse_json, read_body, takes
 
@@ -25,15 +25,13 @@ async def write_updates(
     request: Request, grant: MayWrite, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Records one update, or a list of them. The answer comes once they are on disk."""
-    body, key, service = await read_body(request), once(grant, idempotency_key), service_of(request)
+    body, key = await read_body(request), once(grant, idempotency_key)
     given = parse_json(body) if len(body) <= SMALL else await asyncio.to_thread(parse_json, body)
-    if isinstance(given, list):
-        return await _extend(request, lambda: updates.tables_of(given, time.time_ns()), key)
-    name, values, at_ns = updates.checked_update(given, "the update")
-    if key:
-        return await _extend(request, lambda: updates.tables_of([given], time.time_ns()), key)
-    await service.commit(lambda: service.recorder.thing(name).update(values, at_ns=at_ns))
-    return Response(status_code=204)
+    if not isinstance(given, list):
+        update, given = updates.checked_update(given, "the update"), [given]
+        if not key:
+            return await _update(request, *update)
+    return await _extend(request, lambda: updates.tables_of(given, time.time_ns()), key)
 
 
 @router.post("/write", status_code=204, openapi_extra=takes(schemas.LINES, "text/plain"))
@@ -43,6 +41,8 @@ async def write_lines(
 ) -> Response:
     """Records InfluxDB line protocol. The series key is the thing. `db`, `org` and `bucket` are ignored."""
     body, key = await read_body(request), once(grant, idempotency_key)
+    if not key and (update := single_line.update_in(body, precision)):
+        return await _update(request, *update)
     return await _extend(
         request, lambda: line_protocol.parse(body, precision or "ns", now_ns=time.time_ns()), key
     )
@@ -52,6 +52,13 @@ async def write_lines(
 async def ping(grant: MayWrite) -> Response:
     """What InfluxDB's clients ask before they write."""
     return Response(status_code=204, headers={"X-Influxdb-Version": "thinghistory"})
+
+
+async def _update(request: Request, name: str, values: dict[str, Any], at_ns: int | None) -> Response:
+    """Far quicker than a table of one row, but it cannot note a key."""
+    service = service_of(request)
+    await service.commit(lambda: service.recorder.thing(name).update(values, at_ns=at_ns))
+    return Response(status_code=204)
 
 
 async def _extend(request: Request, parse: Callable[[], list[Rows]], key: str | None) -> Response:
