@@ -13,6 +13,7 @@ from thinghistory.server.problems import Refusal
 
 MAX_BYTES = 32 << 20
 MAX_CONTAINERS = 1_000_000  # parsed, an empty array takes twenty times the room of its text
+MAX_VALUES = 5_000_000
 MAX_GZIP_MEMBERS = 1000
 
 
@@ -63,9 +64,15 @@ class _Unzipper:
         return b"".join(pieces)
 
 
+def check_count(body: bytes, marks: bytes, most: int, meaning: str) -> None:
+    """Bounds what a body becomes in memory, by counting the bytes that each begin or end one such part."""
+    if len(body) > most and sum(map(body.count, marks)) > most:
+        raise Refusal(413, f"a body has {most:,} {meaning} at most: send it in parts")
+
+
 def parse_json(body: bytes) -> Any:
-    if len(body) > MAX_CONTAINERS and body.count(b"[") + body.count(b"{") > MAX_CONTAINERS:
-        raise Refusal(413, f"a body has {MAX_CONTAINERS:,} objects and arrays at most: send it in parts")
+    check_count(body, b"[{", MAX_CONTAINERS, "objects and arrays")
+    check_count(body, b",", MAX_VALUES, "values")
     try:
         return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:

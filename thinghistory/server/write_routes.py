@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from thinghistory.core.rows import Rows
 from thinghistory.formats import line_protocol
-from thinghistory.server import schemas, single_line, updates
+from thinghistory.server import lines, schemas, updates
 from thinghistory.server.access import IdempotencyKey, MayWrite, once, service_of
 from thinghistory.server.bodies import parse_json, read_body, takes
 
@@ -41,10 +41,10 @@ async def write_lines(
 ) -> Response:
     """Records InfluxDB line protocol. The series key is the thing. `db`, `org` and `bucket` are ignored."""
     body, key = await read_body(request), once(grant, idempotency_key)
-    if not key and (update := single_line.update_in(body, precision)):
+    if not key and (update := lines.update_in(body, precision)):
         return await _update(request, *update)
     return await _extend(
-        request, lambda: line_protocol.parse(body, precision or "ns", now_ns=time.time_ns()), key
+        request, lambda: lines.tables_of(body, precision or "ns", time.time_ns()), key
     )
 
 

@@ -1,19 +1,39 @@
-"""The one plain line of line protocol that a small device sends, read without the bulk parser's fixed cost.
+"""Line protocol in a request: a large body a piece at a time, and one plain line with no fixed cost.
 
-All that is unusual or wrong is left to that parser, which alone says what is an error.
+All that is unusual or wrong is left to the bulk parser, which alone says what is an error.
 """
 
 import math
 import re
 from typing import Any
 
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.rows import Rows
 from thinghistory.formats import line_grammar as grammar
 from thinghistory.formats.epochs import LATEST_NS
-from thinghistory.formats.line_protocol import PRECISIONS
+from thinghistory.formats.line_protocol import PRECISIONS, parse
+from thinghistory.server.bodies import MAX_CONTAINERS, MAX_VALUES, check_count
+
+PIECE = 1 << 20  # parsing takes twenty times the room of the text
 
 _PRINTABLE = re.compile(rb"[ !$-\[\]-~]{1,4096}")  # ASCII with no comment, quote or escape
 _POINT = re.compile(grammar.POINT)
 _FLAGS = dict.fromkeys(grammar.TRUE, True) | dict.fromkeys(grammar.FALSE, False)
+
+
+def tables_of(body: bytes, precision: str, now_ns: int) -> list[Rows]:
+    check_count(body, b"\n", MAX_CONTAINERS, "lines")
+    check_count(body, b"=", MAX_VALUES, "fields and tags")
+    tables, start, line = [], 0, 1
+    while end := body.find(b"\n", start + PIECE) + 1:
+        try:
+            tables += parse(body[start:end], precision, now_ns=now_ns, first_line=line)
+        except InvalidValueError:
+            if body.find(b'"', start, end) < 0:
+                raise
+            break  # the cut may have fallen within a string
+        start, line = end, line + body.count(b"\n", start, end)
+    return tables + parse(body[start:], precision, now_ns=now_ns, first_line=line)
 
 
 def update_in(body: bytes, precision: str) -> tuple[str, dict[str, Any], int | None] | None:
