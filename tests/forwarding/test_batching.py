@@ -116,6 +116,20 @@ def test_messages_outlast_every_change_of_the_config(recorder):
     assert stored_status(recorder.directory) == []
 
 
+def test_queues_that_a_kill_left_unmade_have_no_status(recorder):
+    (recorder.directory / "queues").mkdir()
+    assert stored_status(recorder.directory) == []
+
+
+def test_a_trickle_does_not_wear_the_disk_with_checkpoints(recorder):
+    with Forwarder(recorder, [config(listener=Batches())]) as forwarder:
+        before = set(recorder.directory.glob("queues/checkpoint-*"))
+        for _ in range(50):
+            forwarder.aggregator(22).submit(["x" * 5000], once=str(time.monotonic_ns()))
+        forwarder.drain()
+        assert set(recorder.directory.glob("queues/checkpoint-*")) == before
+
+
 def test_a_newer_queue_is_refused(recorder):
     with Forwarder(recorder, [config()]) as forwarder:
         forwarder.aggregator(22).queue.note(version=2)

@@ -41,6 +41,7 @@ def playback(
 ) -> None:
     """Send stored windows and sealed histories to an aggregator, each event once."""
     from thinghistory.forwarding import Playback
+    from thinghistory.recording.recorder import Recorder
 
     wanted = Playback(
         target,
@@ -50,8 +51,7 @@ def playback(
         skip_duplicates_check=skip_duplicates_check,
         resend=resend,
     )
-    if not directory.is_dir():
-        raise StorageError(f"{directory} is not a directory")
+    Recorder(directory, read_only=True).close()  # refuses any other directory, where a writer would move in
     if url is None:
         typer.echo(_play_here(directory, config, wanted, count_only, patience))
     else:
@@ -63,14 +63,12 @@ def _play_here(
 ) -> str:
     import attrs
 
-    from thinghistory.recording.recorder import Recorder
     from thinghistory.server.config import Config
     from thinghistory.server.service import Service
 
     if file is None:
         raise InvalidValueError("give --config, or --url if the directory's service is running")
     config = attrs.evolve(Config.from_file(file), plugins=[])
-    Recorder(directory, read_only=True).close()  # refuses any other directory, where a writer would move in
     logging.basicConfig(format="%(message)s")
     try:
         service = Service(directory, config)
@@ -95,7 +93,7 @@ def _play_here(
 
 def _await_sending(target: "Aggregator", bars: "Progress", patience: float) -> None:
     total = left = target.status()["queued"]
-    task, deadline = bars.add_task("Sending", total=total), time.monotonic() + patience
+    task, deadline = bars.add_task("Sending", total=total, visible=total > 0), time.monotonic() + patience
     while True:
         try:
             target.drain(_POLL_SECONDS)

@@ -26,6 +26,8 @@ from thinghistory.recording.recorder import Recorder
 DIRECTORY = "queues"
 VERSION = 1
 
+# Nothing reads the available history, but a checkpoint is due whenever a quarter of this has been written.
+_HISTORY_LIMIT = 16 << 20
 _PAGE = 1000
 _PART = "part{:04}".format  # a message that is too long for one value takes several
 _FIRST_PART = _PART(0)
@@ -42,12 +44,11 @@ class SetAside:
 
 
 def open_queues(recorder: Recorder, clock: Clock) -> Recorder:
-    """Only the consumers' entries matter, so it keeps no available history."""
     return Recorder(
         recorder.directory and recorder.directory / DIRECTORY,
         node=recorder.node,
         clock=clock if isinstance(clock, ManualClock) else None,
-        history_limit=1,
+        history_limit=_HISTORY_LIMIT,
     )
 
 

@@ -60,7 +60,7 @@ def retire(queue: Queue) -> None:
 def stored_status(directory: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """`Forwarder.status()` for a recorder's directory. It only reads, and works beside a running service."""
     path = Path(directory, DIRECTORY)
-    if not path.is_dir():
+    if not any(path.glob("checkpoint-*")):
         return []
     with Recorder(path, read_only=True) as queues, Recorder(directory, read_only=True) as recorder:
         found = retried(lambda: [noted(queues, name, recorder) for name in queue_names(queues)])
