@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.plugins.broker import Broker
-from tests.server.helpers import Process, eventually
+from tests.server.helpers import Process, eventually, self_signed
 from thinghistory import Recorder, StorageError, Thing
 from thinghistory.plugins import Settings, Supervisor, load
 
@@ -153,6 +153,18 @@ def test_passwords(tmp_path, recorder, caplog):
         assert "refuses the connection: Not authorized" in status["error"]
         assert "hunter22" not in str(status) + caplog.text
         with intake(recorder, broker.url.replace("//", "//me:p%40ss%2Fword@")) as supervisor:
+            assert supervisor.status()["state"] == "running"
+
+
+def test_tls_checks_the_brokers_certificate(tmp_path, recorder):
+    tls = self_signed(tmp_path)
+    with Broker(
+        tmp_path, "allow_anonymous true\ncertfile {certificate}\nkeyfile {key}".format(**tls)
+    ) as broker:
+        url = broker.url.replace("mqtt:", "mqtts:")
+        with intake(recorder, url, ready=False) as supervisor:
+            assert "certificate verify failed" in supervisor.status()["error"]
+        with intake(recorder, url, ca_file=tls["certificate"]) as supervisor:
             assert supervisor.status()["state"] == "running"
 
 

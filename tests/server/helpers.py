@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
+import pytest
 import yaml
 
 from thinghistory.server.config import Config
@@ -33,6 +35,17 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def self_signed(directory):
+    """The files of a certificate for 127.0.0.1."""
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    tls = {"certificate": str(directory / "cert.pem"), "key": str(directory / "key.pem")}
+    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    files = ["-out", tls["certificate"], "-keyout", tls["key"]]
+    subprocess.run([*command.split(), *files], check=True, capture_output=True)
+    return tls
 
 
 def eventually(check, seconds=20):

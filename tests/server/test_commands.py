@@ -3,7 +3,6 @@
 import gzip
 import itertools
 import re
-import shutil
 import signal
 import socket
 import ssl
@@ -19,7 +18,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.server.helpers import COMMAND, Process, client_for, eventually, serving
+from tests.server.helpers import COMMAND, Process, client_for, eventually, self_signed, serving
 from thinghistory import Recorder
 
 
@@ -120,6 +119,8 @@ def test_bodies_past_a_limit_are_refused_in_bounded_memory(tmp_path):
                 ).status_code
                 == status
             )
+        for body in b"\n" * 30_000_000, b"m x=1" + b",x=1" * 7_000_000:
+            assert service.client.post("/write", content=body).status_code == 413
         nested = '{"thing": "a", "values": {"x": %s}}' % ("[" * 900 + "]" * 900)
         assert "nested more than 64" in service.client.post("/api/updates", content=nested).text
         with socket.create_connection(("127.0.0.1", service.port), timeout=20) as connection:
@@ -140,11 +141,7 @@ def test_headers_that_never_end_are_cut_off(served):
 
 
 def test_tls(tmp_path):
-    if not shutil.which("openssl"):
-        pytest.skip("openssl is not installed")
-    tls = {"certificate": str(tmp_path / "cert.pem"), "key": str(tmp_path / "key.pem")}
-    options = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    run(*options.split(), "-out", tls["certificate"], "-keyout", tls["key"], command=["openssl"])
+    tls = self_signed(tmp_path)
     trust = ssl.create_default_context(cafile=tls["certificate"])
     with serving(None, {"tls": tls}) as served, client_for(served.url, served.token, trust) as client:
         assert served.url.startswith("https://")

@@ -1,4 +1,5 @@
 import json
+import resource
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -110,11 +111,13 @@ def poll_on_a_socket(served):
     return connection
 
 
-def test_hundreds_of_waiting_polls_hold_no_thread_each(served):
+def test_500_waiting_polls_hold_no_thread_each(served):
+    files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, 2048), most))  # both ends are in this process
     served.client.put("/api/consumers/c", json={"things": "*"})
     before = threading.active_count()
     with ExitStack() as stack:
-        polls = [stack.enter_context(poll_on_a_socket(served)) for _ in range(400)]
+        polls = [stack.enter_context(poll_on_a_socket(served)) for _ in range(500)]
         eventually(lambda: waiting(served) == len(polls))
         assert threading.active_count() - before < 50
         write(served.client, 7)

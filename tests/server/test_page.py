@@ -98,8 +98,10 @@ def test_charts_zoom_from_a_month_to_raw_samples(page, served):
 
     page.reload()
     expect(power).to_contain_text("raw samples")
-    page.get_by_role("button", name="30d").click()
+    page.mouse.dblclick(box["x"] + 50, box["y"] + 50, delay=20)
     expect(power).to_contain_text("per 2 h")
+    page.get_by_role("button", name="24h").click()
+    expect(energy).to_contain_text("consumption per hour")
 
 
 def test_markup_stays_text_among_ten_thousand_things(page, tmp_path):

@@ -13,7 +13,7 @@ from influxdb_client.rest import ApiException
 from tests.server.helpers import bearer, serving
 from thinghistory import Recorder, StorageError
 from thinghistory.formats.line_protocol import parse
-from thinghistory.server.single_line import update_in
+from thinghistory.server import lines
 from thinghistory.server.updates import tables_of
 
 T0 = 1_714_557_600  # 2024-05-01T10:00:00Z
@@ -121,12 +121,24 @@ LINES = st.tuples(
 @settings(max_examples=60)
 @given(LINES, st.sampled_from(["ns", "s", "h"]))
 def test_a_single_line_means_what_the_bulk_parser_says(line, precision):
-    assume(update := update_in(line.encode(), precision))
+    assume(update := lines.update_in(line.encode(), precision))
     with Recorder() as recorder:
         recorder.extend(*parse(line.encode(), precision, now_ns=7))
         [(thing, at_ns, values)] = recorded(recorder)
     assert (thing, at_ns) == (update[0], 7 if update[2] is None else update[2])
     assert repr(sorted(values.items())) == repr(sorted(update[1].items()))
+
+
+@pytest.mark.parametrize("note", ["", ',note="two\nlines x=1"'])
+def test_a_body_parsed_in_pieces_is_still_one_write(served, monkeypatch, note):
+    monkeypatch.setattr(lines, "PIECE", 45)
+    body = "".join(f"m n={n}i{note * (n > 6)}\n" for n in range(20))
+    refusal = served.client.post("/write", content=body + "oops")
+    assert refusal.json() == {"error": f"line {body.count(chr(10)) + 1}: it has no fields"}
+    served.client.post("/write", content=body)
+    assert [(thing, values["n"]) for thing, _, values in recorded(served.recorder)] == [
+        ("m", n) for n in range(20)
+    ]
 
 
 @pytest.mark.parametrize("zipped", [False, True])

@@ -53,7 +53,7 @@ def _prepare(node: yaml.Node, key: str, seen: set[int]) -> None:
             if str(name.value) in names:
                 raise InvalidValueError(f"line {name.start_mark.line + 1}: {name.value} is given twice")
             names.add(str(name.value))
-            _prepare(value, key if SECRET_KEY.search(key) and key != "tokens" else str(name.value), seen)
+            _prepare(value, key if SECRET_KEY.search(key) else str(name.value), seen)
 
 
 def _substitute(node: yaml.ScalarNode, key: str) -> None:
