@@ -36,7 +36,7 @@ class _Protocol(HttpToolsProtocol):
 
     _since_body = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._since_body += len(data)
         super().data_received(data)
         if self._since_body > LONGEST_HEAD:
