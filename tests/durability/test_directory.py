@@ -48,6 +48,15 @@ def test_an_open_window_goes_on_for_the_time_it_had_left(tmp_path, kill, away, l
         assert polled(recorder.consumer("cloud")) == [(600, {"x": 2, "x.N": 2})]
 
 
+@pytest.mark.usefixtures("one_thread")
+def test_the_current_value_after_a_kill(tmp_path):
+    with Recorder(tmp_path / "live") as recorder:
+        put(recorder, (None, 1.0), (None, 2.0), (time.time() - 3600, -5.0))
+        directory = killed(recorder, tmp_path / "killed")
+    with Recorder(directory) as recorder:
+        assert recorder.thing("a").get("x") == 2
+
+
 def test_only_named_tokens_persist_and_time_away_does_not_expire_them(tmp_path):
     clock = ManualClock(0)
     with Recorder(tmp_path, clock=clock) as recorder:

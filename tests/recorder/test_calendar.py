@@ -11,6 +11,7 @@ import pytest
 
 from tests.recorder.helpers import minutes, polled, put, seen
 from thinghistory import ManualClock, Recorder
+from thinghistory.core import history
 
 # Whole and half hours, a change of half an hour, a skipped midnight, and a skipped day.
 ZONES = ["Europe/Berlin", "Asia/Kolkata", "Australia/Lord_Howe", "America/Sao_Paulo", "Pacific/Apia"]
@@ -171,3 +172,52 @@ def test_the_value_carried_into_a_window_survives_eviction_and_a_restart(tmp_pat
         recorder.close_windows()
         assert polled(recorder.consumer("energy"))[1] == (60, {"x": 104, "x.TimeAvg": 102, "x.Increase": 4})
         assert seen(recorder.read("a", parameters)) == [(60, {"x": 104, "x.TimeAvg": 102})]
+
+
+def evict(recorder):
+    recorder.thing("filler").extend(np.arange(10**4), {"y": np.zeros(10**4)})
+    assert not recorder.read("a")
+
+
+def test_a_straggler_corrects_an_open_window_whose_start_was_evicted():
+    with Recorder(clock=ManualClock(0), history_limit=50_000) as recorder:
+        consumer = recorder.register("a", minutes("time_avg", "increase"))
+        put(recorder, (0, 100), (10, 110))
+        evict(recorder)
+        put(recorder, (20, 120), (40, 140))
+        consumer.status()
+        put(recorder, (30, 130))
+        recorder.close_windows()
+        assert polled(consumer) == [(0, {"x": 140, "x.TimeAvg": pytest.approx(740 / 6), "x.Increase": 40})]
+
+
+def test_totals_that_a_late_value_changes_are_left_out_if_their_samples_are_gone():
+    with Recorder(clock=ManualClock(0), history_limit=50_000) as recorder:
+        consumer = recorder.register("a", minutes("time_avg", "increase"))
+        put(recorder, (0, 100), (150, 200))
+        put(recorder, (150, 5), name="other")
+        evict(recorder)
+        put(recorder, (70, 190))
+        recorder.close_windows()
+        assert polled(consumer)[-1] == (120, {"x": 200, "other": 5, "other.TimeAvg": 5, "other.Increase": 0})
+
+
+def test_a_straggler_of_a_meter_that_stands_still_does_not_read_its_past(recorder, monkeypatch):
+    consumer = recorder.register("a", minutes("increase", "time_avg", sampling_window="1y"))
+    recorder.thing("a").extend(np.arange(10**5), {"x": np.full(10**5, 7.0)})
+    starts, read = [], history.Part.read
+    monkeypatch.setattr(history.Part, "read", lambda *given: starts.append(given[2]) or read(*given))
+    put(recorder, (99_990.5, 7.0))
+    recorder.close_windows()
+    assert polled(consumer) == [(0, {"x": 7, "x.TimeAvg": pytest.approx(7), "x.Increase": 0})]
+    assert min(starts) > 99_000 * 10**9
+
+
+def test_a_registration_after_eviction_invents_no_consumption():
+    with Recorder(clock=ManualClock(0), history_limit=50_000) as recorder:
+        put(recorder, (0, 50_000), (1, 0))
+        evict(recorder)
+        consumer = recorder.register("a", minutes("increase"))
+        put(recorder, (60, 50_001), (61, 50_002), (120, 50_005))
+        recorder.close_windows()
+        assert polled(consumer) == [(60, {"x": 50_002}), (120, {"x": 50_005, "x.Increase": 3})]

@@ -2,6 +2,9 @@
 
 import asyncio
 import itertools
+import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +14,8 @@ import pytest
 
 from tests.recorder.helpers import minutes, polled, put
 from thinghistory import ClosedError, HistoryParameters, Recorder
+from thinghistory.core.current import Current
+from thinghistory.recording.background import Background
 
 
 def sequences(batch):
@@ -221,3 +226,112 @@ def test_closing_under_writers_keeps_every_call_that_returned(tmp_path):
         time.sleep(0.2)
     with Recorder(tmp_path) as recorder:
         assert [len(recorder.read(name)) for name in "abc"] == [writer.result() for writer in writers]
+
+
+def test_adding_an_expiry_counts_from_then(recorder, clock):
+    recorder.register("a", token="cloud")
+    clock.advance("1d")
+    consumer = recorder.register("a", HistoryParameters(token_expiration="1h"), token="cloud", replace=True)
+    assert recorder.consumers() == [consumer]
+
+
+def test_max_age_frees_a_stalled_consumers_entries(recorder, clock):
+    recorder.register("a", HistoryParameters(max_age=10), token="stalled")
+    for _ in range(100):
+        put(recorder, (None, 1))
+        clock.advance(1)
+    assert recorder._engine.state.registry.registrations["stalled"].ring.count == 11
+
+
+def test_a_later_registration_with_equal_parameters_shares_the_work(recorder, clock):
+    first = recorder.register("a", minutes("n"))
+    for _ in range(10):
+        put(recorder, (None, 1))
+        clock.advance(10)
+    second = recorder.register("a", minutes("n"))
+    assert len(recorder._engine.state.registry.feeds) == 1
+    put(recorder, (1, 1))
+    clock.advance(60)
+    assert [(e.values["x.N"], e.revised) for e in second.get_thing_history()] == [
+        (6, False),
+        (7, True),
+        (4, False),
+    ]
+    assert len(first.get_thing_history()) == 3
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_ctrl_c_in_the_middle_of_a_fold_loses_nothing(tmp_path, monkeypatch, on_disk):
+    absorb, handler = Current.absorb, signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        absorb(*arguments)
+
+    monkeypatch.setattr(Background, "poke", lambda self: None)
+    with Recorder(tmp_path if on_disk else None) as recorder:
+        consumer = recorder.register("a")
+        count_up(recorder, 3)
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Current, "absorb", interrupted)
+            recorder.thing("a").get("x")
+        assert len(consumer.get_thing_history()) == len(recorder.read("a")) == 3
+    assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
+
+
+def test_replacing_keeps_a_devices_own_clock(recorder, clock):
+    recorder.register("a", minutes("n"), token="cloud")
+    for second in range(0, 60, 10):
+        put(recorder, (second - 7200, 1))
+        consumer = recorder.register("a", minutes("n", max_hold=second + 1), token="cloud", replace=True)
+        clock.advance(10)
+    clock.advance(5)
+    assert polled(consumer) == [(-7200, {"x": 1, "x.N": 6})]
+
+
+def test_replacing_with_more_properties_gives_whole_windows(recorder):
+    recorder.register("a", minutes("n", properties=["other"]), token="cloud")
+    put(recorder, (0, 1), (60, 1))
+    consumer = recorder.register("a", minutes("n"), token="cloud", replace=True)
+    put(recorder, (1, 1), (61, 1))
+    recorder.close_windows()
+    assert polled(consumer) == [(0, {"x": 1, "x.N": 2}, "revised"), (60, {"x": 1, "x.N": 2})]
+
+
+def test_changes_only_goes_on_from_the_last_value_that_it_delivered(recorder):
+    put(recorder, (-1, "on"), (-5, "off"))
+    consumer = recorder.register("a", HistoryParameters(changes_only=True))
+    put(recorder, (0, "on"))
+    assert [entry.values["x"] for entry in consumer.get_thing_history()] == ["on", "off", "on"]
+
+
+def test_of_two_polls_the_one_that_gets_nothing_goes_on_waiting(tmp_path):
+    async def run(consumer):
+        polls = [asyncio.create_task(consumer.get_thing_history_async(min_count=1, timeout=60)) for _ in "ab"]
+        for number in range(2):
+            await asyncio.sleep(0.1)
+            put(recorder, (number, number))
+        return await asyncio.gather(*polls)
+
+    with Recorder(tmp_path) as recorder:
+        assert all(asyncio.run(run(recorder.register("a", token="shared"))))
+
+
+FORKING = """
+import os, thinghistory
+thing = thinghistory.Recorder().thing("a")
+thing.set("x", 0.0, 0.0)
+if not os.fork():
+    try:
+        thing.set("x", 9.0, 9.0)
+    except thinghistory.ClosedError as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+print(thing.values)
+"""
+
+
+def test_a_forked_child_cannot_write_over_its_parent():
+    printed = subprocess.check_output([sys.executable, "-c", FORKING], text=True)
+    assert printed == "the recorder belongs to the parent process: open one after the fork\n{'x': 0.0}\n"

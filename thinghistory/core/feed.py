@@ -80,6 +80,10 @@ class Feed(ABC):
         """The state, in values that later changes leave alone."""
 
     @abstractmethod
+    def agrees(self, seed: Saved, things: Array) -> bool:
+        """Whether it has the state for these things that a new registration would start from."""
+
+    @abstractmethod
     def restore(self, saved: Saved) -> None:
         """Adds the state of things that the feed has none for: from `save`, or a new registration's."""
 
@@ -122,6 +126,9 @@ class UpdateFeed(Feed):
 
     def save(self) -> Saved:
         return {"pending": self._pending, "last": self._last.plus(series=np.arange(len(self._last))).copy()}
+
+    def agrees(self, seed: Saved, things: Array) -> bool:
+        return not (self.recipe.parameters.changes_only or len(self._pending))
 
     def restore(self, saved: Saved) -> None:
         last = saved["last"]

@@ -13,15 +13,38 @@ from thinghistory.core.reducer import AREA_UNIT
 from thinghistory.core.table import Array, Table, changes, edges_of
 from thinghistory.core.times import EARLIEST, LATEST, span_ns
 
+_UNKNOWN = EARLIEST - 1  # the basis of a meter's state that would need samples which are gone
+METER_STATE = "reading", "reading_time", "accepted", "passed", "basis", "changed"
+
 
 def no_carry(count: int) -> Table:
     """By series: its last sample's time and number; and for a meter its last reading with its time, its last
-    accepted one, whether the last was passed over, and the basis of that state."""
+    accepted one, whether the last was passed over, the basis of that state, and when it last changed."""
     return Table(
-        **{name: np.full(count, EARLIEST) for name in ("time", "reading_time", "basis")},
+        **{name: np.full(count, EARLIEST) for name in ("time", "reading_time", "basis", "changed")},
         **{name: np.full(count, np.nan) for name in ("number", "reading", "accepted")},
         passed=np.zeros(count, bool),
     )
+
+
+def doubt(carry: Table, series: Array) -> None:
+    """Those meters give no consumption until their readings have settled their state again."""
+    carry.basis[series] = carry.reading_time[series] = _UNKNOWN
+    carry.changed[series] = LATEST
+
+
+def no_flows(count: int, recipe: Recipe) -> Table:
+    """Shares of nothing."""
+    flows: dict[str, Array] = {}
+    if "time_avg" in recipe.aggregates:
+        flows |= {
+            "held": np.zeros(count, np.int64),
+            "area": np.zeros(count),
+            "hold_basis": np.full(count, LATEST),
+        }
+    if "increase" in recipe.aggregates:
+        flows |= {"rise": np.zeros(count), "meter_basis": np.full(count, LATEST)}
+    return Table(**flows)
 
 
 def _previous(column: Array, firsts: Array, carried: Array) -> Array:
@@ -36,7 +59,7 @@ def flows_of(samples: Table, carry: Table, recipe: Recipe) -> Table:
     numbers = values.numbers(samples.kind, samples.bits)
     edges = edges_of(changes(samples.series))
     firsts, lasts, series = edges[:-1], edges[1:] - 1, samples.series[edges[:-1]]
-    flows: dict[str, Array] = {}
+    flows = vars(no_flows(len(samples), recipe))
     if "time_avg" in recipe.aggregates:
         since = _previous(samples.time, firsts, carry.time[series])
         number = _previous(numbers, firsts, carry.number[series])
@@ -48,11 +71,9 @@ def flows_of(samples: Table, carry: Table, recipe: Recipe) -> Table:
         begun = np.maximum(since, start)
         held = np.where(np.isnan(number) | (until < begun), 0, until - begun)
         flows |= {"held": held, "area": np.where(held, number * (held / AREA_UNIT), 0), "hold_basis": basis}
-    if "increase" in recipe.aggregates:
-        flows |= {"rise": np.zeros(len(samples)), "meter_basis": np.full(len(samples), LATEST)}
-        if len(rows := np.flatnonzero(~np.isnan(numbers))):
-            readings = Table(series=samples.series, time=samples.time, number=numbers)[rows]
-            flows["rise"][rows], flows["meter_basis"][rows] = _meter(readings, carry, recipe)
+    if "increase" in recipe.aggregates and len(rows := np.flatnonzero(~np.isnan(numbers))):
+        readings = Table(series=samples.series, time=samples.time, number=numbers)[rows]
+        flows["rise"][rows], flows["meter_basis"][rows] = _meter(readings, carry, recipe)
     carry.time[series], carry.number[series] = samples.time[lasts], numbers[lasts]
     return Table(**flows)
 
@@ -81,7 +102,11 @@ def _meter(readings: Table, carry: Table, recipe: Recipe) -> tuple[Array, Array]
         basis = _previous(after, firsts, state.basis)
     carry.reading[series], carry.reading_time[series] = number[lasts], readings.time[lasts]
     carry.basis[series] = after[lasts]
-    return np.where(np.isnan(previous), 0, rise), basis
+    moved = np.maximum.reduceat(np.where(number != previous, readings.time, EARLIEST), firsts)
+    carry.changed[series] = np.where(moved > EARLIEST, moved, state.changed)
+    carry.changed[series[after[lasts] == _UNKNOWN]] = LATEST
+    rise = np.where(np.isnan(previous), 0, rise)
+    return np.where((basis == _UNKNOWN) & (number != previous), np.nan, rise), basis
 
 
 def _fill(marked: Array, column: Array, firsts: Array, carried: Array) -> Array:

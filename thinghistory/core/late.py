@@ -1,59 +1,25 @@
-"""What late values do: which later windows they change, and whole totals for the windows they reopen."""
+"""What late values do: whole totals for the windows that they reopen, and corrections to `time_avg` and
+`increase`, whose shares were worked out without them."""
 
-import attrs
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
+from thinghistory.core import values
 from thinghistory.core.entries import PARTIAL, REVISED
+from thinghistory.core.flows import METER_STATE
 from thinghistory.core.query import cells_in, clusters
 from thinghistory.core.recipe import Recipe
 from thinghistory.core.reducer import merge
 from thinghistory.core.source import Source
-from thinghistory.core.table import Array, Table, distinct, find_pairs, integers
-from thinghistory.core.timers import REBUILD, REOPENED, find_timers
-from thinghistory.core.times import LATEST
-
-
-def changed_windows(late: Table, first_order: int, recipe: Recipe, source: Source) -> Table:
-    """The windows (thing, start) in which `time_avg` or `increase` differ with and without the samples from
-    `first_order` on, among which these are out of order."""
-    thing_of, windows = source.catalog.series.thing, [integers("thing", "start")]
-    spans = Table(thing=thing_of[late.series], start=late.time, end=late.time + 1)
-    for _, start, end in clusters(spans):
-        series = distinct(late.series[(late.time >= start) & (late.time < end)])
-        end = source.influence(series, end, recipe)
-        totals = [
-            name
-            for name, key in (("area", "time_avg"), ("held", "time_avg"), ("rise", "increase"))
-            if key in recipe.aggregates
-        ]
-        old, new = (
-            [cells.only("start", "series", *totals) for cells in cells_in(each, recipe, series, start, end)]
-            for each in (attrs.evolve(source, ceiling=first_order), source)
-        )
-        if old:
-            before, after = Table.concat(old), Table.concat(new).sorted("series", "start")
-            after = after[find_pairs((after.series, after.start), (before.series, before.start))]
-            same = [
-                np.isclose(getattr(before, name), getattr(after, name), 1e-13, 0, True) for name in totals
-            ]
-            differing = before[~np.logical_and.reduce(same)]
-            windows.append(Table(thing=thing_of[differing.series], start=differing.start))
-    return Table.concat(windows)
-
-
-def mend_meters(carry: Table, late: Table, recipe: Recipe, source: Source) -> None:
-    """Works out anew the state of each meter that these out-of-order samples may have changed."""
-    series = distinct(late.series[late.time >= carry.basis[late.series]])
-    if "increase" in recipe.aggregates and len(series):
-        fresh, things = source.carry(series, LATEST, recipe)[series], source.catalog.series.thing[series]
-        sound = ~source.history.may_lack(things, fresh.basis, np.full(len(series), LATEST), series)
-        carry.only("reading", "reading_time", "accepted", "passed", "basis").put(series[sound], fresh[sound])
+from thinghistory.core.table import Array, Table, changes, distinct, find, find_pairs, spread
+from thinghistory.core.timers import REOPENED, find_timers
 
 
 def whole(due: Table, cells: Table, recipe: Recipe, source: Source) -> tuple[Table, Array]:
-    """The cells and the entry flags for closing the timers `due`, whose running totals are `cells`. A window
-    to rebuild takes its cells from the history; if that may lack some, it keeps those that it has."""
-    catalog, rebuild = source.catalog, due.flags & REBUILD != 0
+    """The cells and the entry flags for closing the timers `due`, whose running totals are `cells`.
+    A reopened window is rebuilt from the history; if that may lack samples, it is partial instead."""
+    catalog, reopened = source.catalog, due.flags & REOPENED != 0
 
     def rows_of(cells: Table) -> Array:
         return find_timers(due, catalog.series.thing[cells.series], cells.start)
@@ -62,16 +28,66 @@ def whole(due: Table, cells: Table, recipe: Recipe, source: Source) -> tuple[Tab
         return np.bincount(rows_of(cells), cells.count, len(due))
 
     rebuilt = [cells[:0]]
-    for things, start, end in clusters(due[rebuild]):
+    for things, start, end in clusters(due[reopened]):
         for found in cells_in(source, recipe, recipe.selected(catalog, things.tolist()), start, end):
-            rebuilt.append(found[np.append(rebuild, False)[rows_of(found)]])
-    lacking = rebuild & source.history.may_lack(due.thing, due.start, due.end)
+            rebuilt.append(found[np.append(reopened, False)[rows_of(found)]])
+    lacking = reopened & source.history.may_lack(due.thing, due.start, due.end)
     fresh = Table.concat(rebuilt)
     fresh = fresh[~lacking[rows_of(fresh)]]
-    flags = due.flags | REVISED * (counts(fresh) > counts(cells))
-    kept = cells[(lacking | ~rebuild)[rows_of(cells)]]
+    flags = np.where(lacking, PARTIAL, due.flags | REVISED * (counts(fresh) > counts(cells)))
+    kept = cells[(lacking | ~reopened)[rows_of(cells)]]
     unknown = np.where(lacking[rows_of(kept)], np.nan, 0)
     kept = kept.plus(
         **{name: getattr(kept, name) + unknown for name in ("area", "rise") if name in vars(kept)}
     )
-    return merge([kept, fresh]), np.where(lacking & (due.flags & REOPENED != 0), PARTIAL, flags)
+    return merge([kept, fresh]), flags
+
+
+def mend_meters(carry: Table, late: Table, recipe: Recipe, source: Source) -> None:
+    """Works out anew the state of each meter that these out-of-order samples may have changed."""
+    number, state = values.numbers(late.kind, late.bits), carry[late.series]
+    idle = np.isnan(number) | (number == state.reading) & (late.time >= state.changed)
+    series = distinct(late.series[~idle & (late.time >= state.basis)])
+    if "increase" in recipe.aggregates and len(series):
+        carry.only(*METER_STATE).put(series, source.final_carry(series, recipe))
+
+
+def corrections(late: Table, totals: Sequence[str], recipe: Recipe, without: Source, source: Source) -> Table:
+    """By series and window, how much those totals differ with and without the late samples; NaN where that
+    would need samples which are gone."""
+    series, found = distinct(late.series), []
+    for start, end in _ranges(late, series, recipe, source):
+        old, new = (
+            [cells.only("series", "start", *totals) for cells in cells_in(each, recipe, series, start, end)]
+            for each in (without, source)
+        )
+        after = Table.concat(new).sorted("series", "start").copy()
+        for before in old:
+            rows = find_pairs((after.series, after.start), (before.series, before.start))
+            for name in totals:
+                was, now = getattr(before, name), getattr(after, name)[rows]
+                getattr(after, name)[rows] = np.where(np.isclose(now, was, 1e-14, 0), 0, now - was)
+        found.append(after[np.logical_or.reduce([getattr(after, name) != 0 for name in totals])])
+    return Table.concat(found)
+
+
+def _ranges(late: Table, series: Array, recipe: Recipe, source: Source) -> Iterator[tuple[int, int]]:
+    """Ranges of time, apart from each other, outside which the late samples change nothing."""
+    reach = None
+    for _, start, end in clusters(Table(thing=late.series * 0, start=late.time, end=late.time + 1)):
+        start, end = start if reach is None else max(start, reach), source.influence(series, end, recipe)
+        if start < end and len(source.history.extents(series, start, end)):
+            yield start, (reach := end)
+
+
+def beyond_repair(late: Table, timers: Table, source: Source) -> Table:
+    """The open windows (series, start) that may hold evicted samples which follow a late one."""
+    late, relics = late[changes(late.series)], source.history.relics
+    late = late.plus(relic=np.append(relics.time, late.time.min() - 1)[find(relics.series, late.series)])
+    late = late[late.relic > late.time]
+    things = source.catalog.series.thing[late.series]
+    first, last = (np.searchsorted(timers.thing, things, side) for side in ("left", "right"))
+    late, windows = late[np.repeat(np.arange(len(late)), last - first)], timers[spread(first, last - first)]
+    return Table(series=late.series, start=windows.start)[
+        (windows.end > late.time) & (windows.start <= late.relic)
+    ]

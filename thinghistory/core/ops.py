@@ -24,6 +24,7 @@ class Records:
     position: tuple[int, int] | None
     now: int
     wall: int
+    recovered: bool = False  # they came in the moments after `wall`, not before it
 
 
 @attrs.frozen(eq=False)

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from thinghistory.core import entries
-from thinghistory.core.block import Block, from_samples, join, samples_of
+from thinghistory.core.block import Block, from_samples, join
 from thinghistory.core.catalog import Catalog
 from thinghistory.core.entries import PARTIAL, Entries
 from thinghistory.core.flows import flows_of
@@ -35,11 +35,9 @@ def cells_in(source: Source, recipe: Recipe, series: Array, start: int, end: int
     carry = source.carry(series, slices[0][0], recipe) if recipe.carries and slices else None
     unfinished: list[Table] = []
     for low, high in slices:
-        blocks = source.blocks(series, low, high)
         if carry is None:
-            unfinished += reduce_blocks(blocks, recipe)
-        elif blocks:
-            samples = samples_of(blocks).sorted("series", "time", "order")
+            unfinished += reduce_blocks(source.blocks(series, low, high), recipe)
+        elif len(samples := source.samples(series, low, high).sorted("series", "time", "order")):
             unfinished.append(
                 reduce_samples(samples, flows_of(samples, carry, recipe), recipe, source.catalog)
             )
@@ -49,16 +47,18 @@ def cells_in(source: Source, recipe: Recipe, series: Array, start: int, end: int
                 cut = int(np.searchsorted(cells.start, recipe.windows.start_of(np.array([high]))[0]))
             unfinished = [cells[cut:]]
             if cut:
-                yield _without_guesses(cells[:cut], recipe, source)
+                yield _without_guesses(cells[:cut], start, end, recipe, source)
 
 
-def _without_guesses(cells: Table, recipe: Recipe, source: Source) -> Table:
-    """Leaves out each total that would need samples which are gone."""
+def _without_guesses(cells: Table, start: int, end: int, recipe: Recipe, source: Source) -> Table:
+    """Leaves out each total over `[start, end)` that would need samples which are gone."""
     for total, basis in ("area", "hold_basis"), ("rise", "meter_basis"):
         if total in vars(cells):
-            things, end = source.catalog.series.thing[cells.series], recipe.windows.end_of(cells.start)
-            since = np.minimum(getattr(cells, basis), cells.start - 1)
-            lacking = source.history.may_lack(things, since, end, cells.series)
+            since = np.minimum(getattr(cells, basis), np.maximum(cells.start, start) - 1)
+            until = np.minimum(recipe.windows.end_of(cells.start), end)
+            lacking = source.history.may_lack(
+                source.catalog.series.thing[cells.series], since, until, cells.series
+            )
             cells = cells.plus(**{total: np.where(lacking, np.nan, getattr(cells, total))})
     return cells
 

@@ -10,7 +10,7 @@ from thinghistory.core import values
 from thinghistory.core.block import Block
 from thinghistory.core.recipe import Recipe
 from thinghistory.core.table import Array, Table, arrange, changes, edges_of, ranks
-from thinghistory.core.times import LATEST, span_ns
+from thinghistory.core.times import EARLIEST, LATEST, span_ns
 from thinghistory.core.windows import Regular, Windows
 
 # Numbers past _HUGE, such as a device's DBL_MAX for "no reading", are summed apart and scaled down, so that
@@ -78,6 +78,15 @@ def reduce(groups: Groups, recipe: Recipe, flows: Table | None = None) -> Table:
 
 def no_cells() -> Table:
     return values.no_samples().plus(start=np.empty(0, np.int64), count=np.empty(0, np.int64))
+
+
+def empty_cells(like: Table, given: Table) -> Table:
+    """Cells with the columns of `like` that hold no sample. They add just what is `given`."""
+    neutral = {"min": np.nan, "max": np.nan, "time": EARLIEST, "packed": None, "first_time": LATEST}
+    blank = {
+        name: np.full(len(given), neutral.get(name, 0), column.dtype) for name, column in vars(like).items()
+    }
+    return Table(**blank).plus(**vars(given))
 
 
 @np.errstate(all="ignore")

@@ -1,7 +1,6 @@
 """The registrations, the feeds that serve them, and who gets which thing's entries."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 import attrs
@@ -10,7 +9,7 @@ import numpy as np
 from thinghistory.core import ops
 from thinghistory.core.catalog import Catalog, Define
 from thinghistory.core.entries import Entries
-from thinghistory.core.feed import Feed, UpdateFeed
+from thinghistory.core.feed import Feed, Saved, UpdateFeed
 from thinghistory.core.names import PatternIndex
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.recipe import Recipe, computing_part
@@ -56,11 +55,16 @@ class Registry:
         for feed in self.feeds.values():
             feed.newcomers += [series for series, thing, _ in new.series if thing in feed.audience]
 
-    def feed_for(self, parameters: HistoryParameters, existing: Iterable[int]) -> int:
-        """A feed to share. One that already has values of these things has another past than a newcomer."""
-        wanted = computing_part(parameters), parameters.persistent
-        alike = (feed for feed in self.feeds.values() if (feed.recipe.parameters, feed.persistent) == wanted)
-        return next((feed.id for feed in alike if feed.audience.keys().isdisjoint(existing)), self.next_feed)
+    def feed_for(self, parameters: HistoryParameters, things: Array, seed: Saved) -> tuple[int, Saved]:
+        """The feed for a registration whose existing things start from `seed`, and what it lacks of that."""
+        wanted, ids = (computing_part(parameters), parameters.persistent), set(things.tolist())
+        for feed in self.feeds.values():
+            if (feed.recipe.parameters, feed.persistent) == wanted:
+                if feed.audience.keys().isdisjoint(ids):
+                    return feed.id, seed
+                if feed.audience.keys() >= ids and feed.agrees(seed, things):
+                    return feed.id, {}
+        return self.next_feed, seed
 
     def register(self, op: ops.Register) -> Registration:
         parameters = op.parameters
@@ -78,6 +82,7 @@ class Registry:
         feed = self.feeds[op.feed]
         registration = known or Registration(op.token, op.id, (), parameters, feed, op.now)
         registration.things, registration.parameters, registration.feed = tuple(op.things), parameters, feed
+        registration.used = op.now
         self.registrations[op.token] = registration
         self._patterns.add(op.token, op.things)
         if op.token not in feed.tokens:

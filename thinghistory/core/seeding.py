@@ -39,11 +39,15 @@ class Seeding:
     _recipe: Recipe = attrs.field(init=False)
     _floors: Array = attrs.field(init=False)
     _delivered: Spans = attrs.Factory(Spans)
+    _walls: Array = attrs.field(init=False)  # the time by each thing's own clock
+    _earlier: Table = attrs.Factory(no_spans)
+    _last: Table = attrs.Factory(no_samples)
     _open: list[Table] = attrs.Factory(list)
 
     def __attrs_post_init__(self) -> None:
         self._recipe = Recipe.of(self.parameters)
         self._floors = np.zeros(len(self.state.catalog.thing_names), np.int64)
+        self._walls = np.full(len(self._floors), self.wall)
 
     def _selected(self, things: Array) -> Array:
         return self._recipe.selected(self.state.catalog, things.tolist())
@@ -77,11 +81,14 @@ class Seeding:
         return entries.from_samples(samples.sorted("order", "series"), self._recipe, catalog).flagged(INITIAL)
 
     def _past_updates(self, series: Array) -> Iterator[Entries]:
-        source, last = self._source, no_samples(int(series[-1]) + 1 if self.parameters.changes_only else 0)
+        source, changes_only = self._source, self.parameters.changes_only
+        last = no_samples(int(series[-1]) + 1 if changes_only else 0)
         for part in source.history.parts:
             samples = samples_of(source.blocks_in(part, series)).sorted("order", "series")
-            if len(samples := changed(samples, last) if self.parameters.changes_only else samples):
+            if len(samples := changed(samples, last) if changes_only else samples):
                 yield update_entries(samples, series, self._recipe, source)
+        if changes_only:
+            self._last = last[series].plus(series=series)
 
     def _past_windows(self, series: Array) -> Iterator[Entries]:
         source, recipe = self._source, self._recipe
@@ -108,8 +115,31 @@ class Seeding:
         stays &= ~self.state.history.may_lack(timers.thing, timers.start, timers.end)
         yield feed.entries_for(timers[~stays], self.state.source, self.state.current)
         self._delivered.add(timers[~stays & np.isin(timers.thing, kept)])
-        if stays.any():
-            self._reopen(timers[stays])
+        if self.parameters.sampling_window:
+            newest = timers[np.roll(changes(timers.thing), -1) & np.isin(timers.thing, kept)]
+            self._walls[newest.thing] = newest.end - (newest.deadline - feed.recipe.cooldown - self.now)
+            series = self._selected(kept)
+            spans = Table.concat(
+                [timers[stays].only("thing", "start", "end"), self._added(series[~feed.is_selected(series)])]
+            )
+            if len(spans):
+                self._reopen(spans)
+
+    def _added(self, series: Array) -> Table:
+        """For properties that were not selected before, each thing's latest window opens, unless it has been
+        delivered. Their earlier windows count as closed, so that a late value brings all of one."""
+        samples, windows = self.state.current.of(series), self._recipe.windows
+        spans = Table(
+            thing=self.state.catalog.series.thing[samples.series], start=windows.start_of(samples.top)
+        )
+        spans = spans.sorted("thing", "start")
+        spans = spans[np.roll(changes(spans.thing), -1)]
+        spans = spans.plus(end=windows.end_of(spans.start))
+        closed = self._delivered.overlap(spans.thing, spans.start, spans.end)
+        self._earlier = spans.plus(
+            start=np.full(len(spans), EARLIEST), end=np.where(closed, spans.end, spans.start)
+        )
+        return spans[~closed]
 
     def _reopen(self, timers: Table) -> None:
         windows, thing_of = self._recipe.windows, self.state.catalog.series.thing
@@ -126,30 +156,31 @@ class Seeding:
             return {}
         series = self._selected(self.things)
         if not self.parameters.sampling_window:
-            return {
-                "pending": no_samples(),
-                "last": self.state.current.of(series[: len(series) * self.parameters.changes_only]),
-            }
+            unseen = np.setdiff1d(series, self._last.series) if self.parameters.changes_only else series[:0]
+            current = self.state.current.of(unseen).only(*vars(self._last))
+            return {"pending": no_samples(), "last": Table.concat([self._last, current])}
         cells, carry = Table.concat([no_cells(), *self._open]), no_carry(0).plus(series=series[:0])
         if self._recipe.carries:
             known = series[self._floors[self.state.catalog.series.thing[series]] < self.state.next_order]
-            carry = self._source.carry(known, LATEST, self._recipe)[known].plus(series=known)
+            carry = self._source.final_carry(known, self._recipe).plus(series=known)
         return {
             "timers": self._timers(cells) if len(cells) else no_timers(),
             "cells": cells,
-            "delivered": Table.concat([no_spans(), self._delivered.of(self.things)]),
+            "delivered": Table.concat([self._earlier, self._delivered.of(self.things)]),
             "floors": Table(thing=self.things, order=self._floors[self.things]),
             "carry": carry,
         }
 
     def _timers(self, cells: Table) -> Table:
-        """A window has the time left that the wall clock gives it, but no more than its length."""
+        """A window has the time left that its thing's clock gives it, but no more than its length."""
         keys = Table(thing=self.state.catalog.series.thing[cells.series], start=cells.start).sorted(
             "thing", "start"
         )
         keys = keys[changes(keys.thing, keys.start)]
         end = self._recipe.windows.end_of(keys.start)
-        left = np.minimum(np.maximum(end, self.wall) - self.wall, end - keys.start)
+        left = np.minimum(
+            np.maximum(end, self._walls[keys.thing]) - self._walls[keys.thing], end - keys.start
+        )
         lacking = self.state.history.may_lack(keys.thing, keys.start, end)
         flags = np.where(lacking, PARTIAL, REVISED * self._delivered.overlap(keys.thing, keys.start, end))
         deadline = self.now + left + self._recipe.cooldown

@@ -8,7 +8,7 @@ import numpy as np
 from thinghistory.core import values
 from thinghistory.core.block import Block, samples_of
 from thinghistory.core.catalog import Catalog
-from thinghistory.core.flows import flows_of, no_carry, settles
+from thinghistory.core.flows import METER_STATE, doubt, flows_of, no_carry, settles
 from thinghistory.core.history import History, Part
 from thinghistory.core.recipe import Recipe
 from thinghistory.core.table import Array, Table, arrange, changes, distinct, find
@@ -17,42 +17,61 @@ from thinghistory.core.times import EARLIEST, LATEST, SECOND
 
 @attrs.frozen(eq=False)
 class Source:
-    """A history as one reader may see it: the orders from each thing's floor on, and below `ceiling`."""
+    """A history as one reader may see it."""
 
     history: History
     catalog: Catalog
-    floors: Array | None = None
-    ceiling: int = LATEST
+    floors: Array | None = None  # by thing: the first order that counts
+    hidden: tuple[int, Array] | None = (
+        None  # the samples from this order on that are earlier than their series' time
+    )
+    meters: Table | None = (
+        None  # a feed's carry, which saves the search back through a meter that stands still
+    )
 
     def blocks(self, series: Array, start: int, end: int) -> list[Block]:
         return [seen for part in self.history.parts for seen in self.blocks_in(part, series, start, end)]
 
     def blocks_in(self, part: Part, series: Array, start: int = EARLIEST, end: int = LATEST) -> list[Block]:
         blocks = part.read(series, start, end)
-        if self.floors is None and self.ceiling == LATEST:
+        if self.floors is None:
             return blocks
-        return [seen for b in blocks for seen in b.where(self._sees(b.per_row(b.things), b.order))]
+        return [seen for b in blocks for seen in b.where(b.order >= b.per_row(self.floors[b.things]))]
 
     def samples(self, series: Array, start: int, end: int) -> Table:
-        return samples_of(self.blocks(series, start, end))
-
-    def _sees(self, things: Array, order: Array) -> Array:
-        return (order < self.ceiling) & (order >= (0 if self.floors is None else self.floors[things]))
+        samples = samples_of(self.blocks(series, start, end))
+        if self.hidden is None:
+            return samples
+        return samples[(samples.order < self.hidden[0]) | (samples.time >= self.hidden[1][samples.series])]
 
     def before(self, series: Array, time: int, recipe: Recipe | None = None) -> Table:
         """The samples from which each series' state at `time` follows, sorted: the last one before it, and
         for a recipe with a meter enough to settle that. An evicted one can be among them."""
         relics = self.history.relics
         relics = relics[(find(series, relics.series) >= 0) & (relics.time < time)]
-        relics = relics[self._sees(self.catalog.series.thing[relics.series], relics.order)]
+        if self.floors is not None:
+            relics = relics[relics.order >= self.floors[self.catalog.series.thing[relics.series]]]
         found = self._search(series, time, recipe, backward=True)
         return Table.concat([relics, found]).sorted("series", "time", "order")
 
     def carry(self, series: Array, time: int, recipe: Recipe) -> Table:
         carry = no_carry(int(series.max(initial=0)) + 1)
-        if len(samples := self.before(series, time, recipe)):
-            flows_of(samples, carry, recipe)
+        meters = self.meters if self.meters is not None else no_carry(0)
+        still = series[series < len(meters)]
+        still = still[(meters.changed[still] < time) & ~np.isnan(meters.reading[still])]
+        for own, how in (np.setdiff1d(series, still), recipe), (still, None):
+            if len(own) and len(samples := self.before(own, time, how)):
+                flows_of(samples, carry, recipe)
+        since = np.full(len(still), time - 1)
+        carry.only(*METER_STATE).put(still, meters[still].plus(basis=since, reading_time=since))
         return carry
+
+    def final_carry(self, series: Array, recipe: Recipe) -> Table:
+        """The carry of those series after all their samples, row for row."""
+        carry = self.carry(series, LATEST, recipe)
+        ranges = self.catalog.series.thing[series], carry.basis[series], np.full(len(series), LATEST)
+        doubt(carry, series[self.history.may_lack(*ranges, series)])
+        return carry[series]
 
     def influence(self, series: Array, time: int, recipe: Recipe) -> int:
         """The end of the time in which samples from before `time` can change later samples' shares."""

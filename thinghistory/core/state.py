@@ -15,10 +15,11 @@ from thinghistory.core.registry import Registry
 from thinghistory.core.ring import Parcel
 from thinghistory.core.source import Source
 from thinghistory.core.table import Array, distinct
-from thinghistory.core.times import DAY
+from thinghistory.core.times import DAY, SECOND
 from thinghistory.core.values import ABSENT
 from thinghistory.core.window_feed import WindowFeed
 
+_UNFOLDED = 5 * SECOND  # far longer than records wait in the journal
 _LARGEST_MERGE = 1 << 24  # bytes; a larger one would hold a writer up
 
 
@@ -51,10 +52,10 @@ class State:
         match op:
             case ops.Records():
                 self.position = (op.position[0], op.position[1]) if op.position else self.position
-                self._absorb(records.parse(op.data, self.catalog, op.first_order), op.now, op.wall)
+                self._absorb(records.parse(op.data, self.catalog, op.first_order), op)
             case ops.Extend():
                 known = [block for block in op.blocks if block.series.max() < self.catalog.series_count]
-                self._absorb(known, op.now, op.wall)
+                self._absorb(known, op)
             case ops.Close():
                 self.registry.close(op)
             case ops.Positions():
@@ -75,8 +76,9 @@ class State:
             case ops.Reopen():
                 self._reopen(op)
 
-    def _absorb(self, blocks: list[Block], now: int, wall: int) -> None:
-        self.now, self.wall = now, wall
+    def _absorb(self, blocks: list[Block], op: ops.Records | ops.Extend) -> None:
+        self.now, self.wall = op.now, op.wall
+        wall = op.wall + _UNFOLDED * (isinstance(op, ops.Records) and op.recovered)
         self.next_order = max([self.next_order, *(int(block.order.max()) + 1 for block in blocks)])
         blocks = [part for block in blocks for part in block.pick(self.catalog.series.live[block.series])]
         if blocks:
@@ -84,7 +86,7 @@ class State:
             self.current.absorb(blocks, wall)
             self.history = self.history.plus(blocks, _LARGEST_MERGE)
             for feed in self.registry.feeds.values():
-                feed.absorb(blocks, now, self.source)
+                feed.absorb(blocks, op.now, self.source)
 
     def _move(self, op: ops.Positions) -> None:
         if registration := self.registry.registrations.get(op.token):

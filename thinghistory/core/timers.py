@@ -11,9 +11,9 @@ from thinghistory.core.spans import Spans
 from thinghistory.core.table import Array, Table, changes, edges_of, find_pairs, integers
 from thinghistory.core.times import LONGEST
 
-# A timer's flags are those of its entry, and two more.
-REBUILD = 8  # the running totals are not the whole truth, so the history is asked
-REOPENED = 16  # the window may have been delivered before
+REOPENED = (
+    8  # beside its entry's flags: the window may have been delivered, so the history is asked for it all
+)
 
 
 def no_timers() -> Table:
@@ -50,7 +50,7 @@ def started(timers: Table, arrivals: Table, closed: Spans, recipe: Recipe, now: 
         late = closed.overlap(new.thing, new.start, end)
         deadline = now + recipe.cooldown + np.where(late, 0, np.minimum(end - new.time, LONGEST))
         new = new.only("thing", "start", "first_order").plus(
-            end=end, deadline=deadline, flags=(REBUILD | REOPENED) * late
+            end=end, deadline=deadline, flags=REOPENED * late
         )
         timers = Table.concat([timers, new]).sorted("thing", "start")
         rows = find_timers(timers, arrivals.thing, arrivals.start)
@@ -72,15 +72,14 @@ def _overtaken(timers: Table, rows: Array, last_order: Array) -> Array:
     return np.asarray((later > 0) & (later + base > timers.first_order))
 
 
-def to_rebuild(timers: Table, windows: Table, recipe: Recipe, now: int) -> Table:
-    """Has those windows (thing, start) computed from the history. A closed one reopens for a cooldown."""
+def reopened(timers: Table, windows: Table, recipe: Recipe, now: int) -> Table:
+    """Opens those windows (thing, start) that are closed, for a cooldown."""
     windows = windows.sorted("thing", "start")
-    windows = windows[changes(windows.thing, windows.start)]
-    rows, flags = find_timers(timers, windows.thing, windows.start), timers.flags.copy()
-    flags[rows[rows >= 0]] |= REBUILD
-    new = windows[rows < 0]
-    fixed = {"deadline": now + recipe.cooldown, "first_order": 0, "flags": REBUILD | REOPENED}
+    new = windows[
+        changes(windows.thing, windows.start) & (find_timers(timers, windows.thing, windows.start) < 0)
+    ]
+    fixed = {"deadline": now + recipe.cooldown, "first_order": 0, "flags": REOPENED}
     new = new.plus(
         end=recipe.windows.end_of(new.start), **{k: np.full(len(new), v) for k, v in fixed.items()}
     )
-    return Table.concat([timers.plus(flags=flags), new]).sorted("thing", "start")
+    return Table.concat([timers, new]).sorted("thing", "start")

@@ -67,12 +67,14 @@ def instants_ns(times: Any, field: str = "times") -> Array:
         times = times.to_numpy(f"datetime64[{times.dtype.unit}]")
     if np.ma.is_masked(times):
         raise InvalidValueError(f"{field} has a masked cell: every row needs a time")
-    array = np.asarray(times)
+    array = np.fromiter(times, object) if _is_uneven(times) else np.asarray(times)
     if array.ndim != 1:
         raise InvalidValueError(f"{field} must be a one-dimensional array, not of shape {array.shape}")
     if array.dtype.kind not in "Miuf" or not len(array):
         return np.array([instant_ns(each, field) for each in array.tolist()], np.int64)
     if array.dtype.kind == "M":
+        if np.datetime_data(array.dtype)[0] in ("ps", "fs", "as"):
+            array = array.astype("datetime64[ns]")
         ticks = array.astype(array.dtype.newbyteorder("="), copy=False).view(np.int64)
         for extreme in array[[ticks.argmin(), ticks.argmax()]]:
             if np.isnat(extreme):
@@ -82,6 +84,11 @@ def instants_ns(times: Any, field: str = "times") -> Array:
     for extreme in array.min(), array.max():
         instant_ns(extreme, field)
     return seconds_to_ns(array.astype(np.float64, copy=False))
+
+
+def _is_uneven(times: Any) -> bool:
+    """Whether it is a list that numpy would refuse, or would convert wrongly."""
+    return isinstance(times, list | tuple) and not set(map(type, times)) <= {int, float}
 
 
 def seconds_to_ns(seconds: Array) -> Array:
@@ -104,9 +111,11 @@ def duration_ns(value: Duration, field: str, *, signed: bool = False) -> int:
         nanoseconds = _parse_duration(value.strip(), field)
     elif isinstance(value, timedelta):
         nanoseconds = value // _MICROSECOND * 1000
-    elif isinstance(value, np.timedelta64):
+    elif isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] not in ("Y", "M", "as"):
         return duration_ns(float(value / np.timedelta64(1, "s")), field, signed=signed)
-    elif isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
+    elif isinstance(value, bool | np.timedelta64) or not isinstance(
+        value, int | float | np.integer | np.floating
+    ):
         raise InvalidTypeError(
             f"{field} must be a timedelta, seconds or text such as '90s', not {value!r:.60}"
         )

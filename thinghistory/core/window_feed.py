@@ -10,17 +10,18 @@ from thinghistory.core.block import Block, has_long_runs, samples_of
 from thinghistory.core.current import Current
 from thinghistory.core.entries import NO_ENTRIES, PARTIAL, REVISED, Entries, from_cells
 from thinghistory.core.feed import Feed, Saved
-from thinghistory.core.flows import flows_of, no_carry
+from thinghistory.core.flows import flows_of, no_carry, no_flows
 from thinghistory.core.query import reduce_blocks, reduce_samples
-from thinghistory.core.reducer import Groups, merge, no_cells, reduce
+from thinghistory.core.reducer import Groups, empty_cells, merge, no_cells, reduce
 from thinghistory.core.source import Source
 from thinghistory.core.spans import Spans
 from thinghistory.core.table import Array, Table, distinct, find
-from thinghistory.core.timers import REBUILD, arrivals_of, find_timers, no_timers, started, to_rebuild
+from thinghistory.core.timers import REOPENED, arrivals_of, find_timers, no_timers, reopened, started
 from thinghistory.core.times import LATEST
 from thinghistory.core.unchanged import with_unchanged
 
 _MOST_WAITING = 500_000  # samples not reduced yet
+_ALIKE = 300_000_000  # nanoseconds; a timer starts at the fold after its first value, so none is more exact
 _MOST_OPEN = 100_000  # windows; past that, those that are over do not wait for their cooldown
 
 
@@ -45,15 +46,16 @@ class WindowFeed(Feed):
         return np.asarray(self._floors.order[things])
 
     def _own(self, source: Source) -> Source:
-        if not self._floors.order.any():
-            return source
-        return attrs.evolve(source, floors=self.floors_of(np.arange(len(self.catalog.thing_names))))
+        floors = (
+            self.floors_of(np.arange(len(self.catalog.thing_names))) if self._floors.order.any() else None
+        )
+        return attrs.evolve(source, floors=floors, meters=self._carry)
 
     def _absorb(self, blocks: list[Block], now: int, source: Source) -> None:
         all_groups = [Groups.of(block, self.recipe.windows) for block in blocks]
-        timers = started(self.timers, arrivals := arrivals_of(all_groups), self.delivered, self.recipe, now)
+        timers = started(self.timers, arrivals_of(all_groups), self.delivered, self.recipe, now)
         if self.recipe.carries:
-            timers = self._absorb_in_order(blocks, timers, arrivals, now, self._own(source))
+            timers = self._absorb_in_order(blocks, timers, now, source)
         for groups in () if self.recipe.carries else all_groups:
             if has_long_runs(groups.block):
                 self._add(reduce(groups, self.recipe))
@@ -69,22 +71,27 @@ class WindowFeed(Feed):
             timers = timers.plus(deadline=np.where(over, now, timers.deadline))
         self._set(timers)
 
-    def _absorb_in_order(
-        self, blocks: list[Block], timers: Table, arrivals: Table, now: int, source: Source
-    ) -> Table:
-        """A sample that is not its series' latest gets no share here: its windows are rebuilt instead."""
-        samples = samples_of(blocks).sorted("series", "time", "order")
+    def _absorb_in_order(self, blocks: list[Block], timers: Table, now: int, source: Source) -> Table:
+        """A sample that is not its series' latest gets no share. The totals are corrected for it instead."""
+        samples, recipe = samples_of(blocks).sorted("series", "time", "order"), self.recipe
         self._carry = carry = self._carry.grown(self.catalog.series_count, no_carry)
         is_late = samples.time < carry.time[samples.series]
-        for rows, state in (~is_late, carry), (is_late, carry.copy() if is_late.any() else carry):
-            if len(part := samples[rows]):
-                self._add(reduce_samples(part, flows_of(part, state, self.recipe), self.recipe, self.catalog))
-        if not len(stragglers := samples[is_late]):
+        horizons = carry.time.copy() if is_late.any() else None
+        if len(timely := samples[~is_late]):
+            self._add(reduce_samples(timely, flows_of(timely, carry, recipe), recipe, self.catalog))
+        if horizons is None:
             return timers
-        late.mend_meters(carry, stragglers, self.recipe, source)
-        touched = arrivals[np.isin(arrivals.thing, self.catalog.series.thing[stragglers.series])]
-        changed = late.changed_windows(stragglers, int(arrivals.first_order.min()), self.recipe, source)
-        return to_rebuild(timers, Table.concat([touched.only("thing", "start"), changed]), self.recipe, now)
+        stragglers = samples[is_late]
+        self._add(own := reduce_samples(stragglers, no_flows(len(stragglers), recipe), recipe, self.catalog))
+        late.mend_meters(carry, stragglers, recipe, attrs.evolve(self._own(source), meters=None))
+        source, totals = self._own(source), [name for name in ("area", "held", "rise") if name in vars(own)]
+        without = attrs.evolve(source, hidden=(int(samples.order.min()), horizons))
+        changed = late.corrections(stragglers, totals, recipe, without, source)
+        unknown = late.beyond_repair(stragglers, timers, source)
+        nans = {name: np.full(len(unknown), np.nan) for name in totals if name != "held"}
+        self._add(Table.concat([empty_cells(own, changed), empty_cells(own, unknown.plus(**nans))]))
+        windows = Table(thing=self.catalog.series.thing[changed.series], start=changed.start)
+        return reopened(timers, windows, recipe, now)
 
     def _add(self, cells: Table) -> None:
         self._cells.append(cells)
@@ -125,7 +132,8 @@ class WindowFeed(Feed):
             return NO_ENTRIES
         self._cells = [held := Table.concat([no_cells(), *self._reduced()])]
         cells, flags = merge([held[self._among(held, due)]]), due.flags
-        if (flags & REBUILD).any():
+        cells = cells[cells.count > 0]
+        if (flags & REOPENED).any():
             cells, flags = late.whole(due, cells, self.recipe, self._own(source))
         entries = from_cells(cells, self.recipe, self.catalog)
         if flags.any():
@@ -168,6 +176,15 @@ class WindowFeed(Feed):
             "floors": Table(thing=things, order=self.floors_of(things))[self.floors_of(things) > 0],
             "carry": self._carry.plus(series=np.arange(len(self._carry))).copy(),
         }
+
+    def agrees(self, seed: Saved, things: Array) -> bool:
+        ours, theirs = self.timers[find(things, self.timers.thing) >= 0], seed["timers"]
+        return (
+            all(np.array_equal(getattr(ours, name), getattr(theirs, name)) for name in ("thing", "start"))
+            and not (ours.flags.any() or theirs.flags.any() or self.floors_of(things).any())
+            and not seed["floors"].order.any()
+            and bool((abs(ours.deadline - theirs.deadline) < _ALIKE).all())
+        )
 
     def restore(self, saved: Saved) -> None:
         floors, carry = saved["floors"], saved["carry"]

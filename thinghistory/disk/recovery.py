@@ -118,7 +118,7 @@ def _adopt(state: State, journals: dict[str, bytes]) -> list[ops.Records]:
         number, (logged_file, logged_offset) = number_of(name), state.position
         offset = logged_offset if number == logged_file else records.FIRST_RECORD
         if number >= logged_file and (sound := records.sound_part(data[offset:], state.catalog)):
-            tail.append(ops.Records(sound, state.next_order, (number, offset + len(sound)), now, wall))
+            tail.append(ops.Records(sound, state.next_order, (number, offset + len(sound)), now, wall, True))
             state.apply(tail[-1])
     return tail
 

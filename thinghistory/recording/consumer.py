@@ -13,7 +13,7 @@ import numpy as np
 from thinghistory.core import ops
 from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.entries import Entries
-from thinghistory.core.errors import InvalidValueError, UnknownTokenError
+from thinghistory.core.errors import ClosedError, InvalidValueError, UnknownTokenError
 from thinghistory.core.parameters import HistoryParameters, checked_count
 from thinghistory.core.registry import Registration
 from thinghistory.core.ring import Parcel
@@ -53,6 +53,12 @@ class _Poll:
     @property
     def left(self) -> float:
         return min(self.until - time.monotonic(), 86_400) if self.min_count else 0
+
+    def cut_short(self) -> "_Poll":
+        return attrs.evolve(self, min_count=0)
+
+    def must_wait(self, registration: Registration) -> bool:
+        return self.left > 0 and registration.ring.count_after(self.start(registration)) < self.min_count
 
     def start(self, registration: Registration) -> int:
         return (
@@ -123,16 +129,17 @@ class Consumer:
             with suppress(RuntimeError):  # the loop has been closed
                 loop.call_soon_threadsafe(event.set)
 
-        with self._waiting(wake):
-            while self._must_wait(poll):
+        with self._waiting(wake), suppress(ClosedError):
+            while True:
+                if not self._must_wait(poll):
+                    if self._engine.entries_unsynced:
+                        await asyncio.to_thread(self._engine.sync_entries)
+                    if (batch := self._hand_out(poll, clear)) is not None:
+                        return batch
                 with suppress(TimeoutError):
                     await asyncio.wait_for(event.wait(), poll.left)
                 event.clear()
-                if self._engine.closed:
-                    return HistoryBatch()
-        if self._engine.entries_unsynced:
-            await asyncio.to_thread(self._engine.sync_entries)
-        return self._hand_out(poll, clear)
+        return HistoryBatch()
 
     def _refuse_mirrored(self) -> None:
         if self._recorder._mirrors.serves(self.token):
@@ -149,15 +156,17 @@ class Consumer:
         cancel: threading.Event | None = None,
     ) -> HistoryBatch:
         poll = _Poll.of(max_count, min_count, timeout, after)
-        if poll.left > 0:
-            event = threading.Event()
-            with self._waiting(event.set):
-                while not (cancel and cancel.is_set()) and self._must_wait(poll):
-                    event.wait(poll.left)
-                    event.clear()
-                    if self._engine.closed:
-                        return HistoryBatch()
-        return self._hand_out(poll, clear)
+        if (batch := self._hand_out(poll, clear)) is not None:
+            return batch
+        event = threading.Event()
+        with self._waiting(event.set), suppress(ClosedError):
+            while (
+                batch := self._hand_out(poll.cut_short() if cancel and cancel.is_set() else poll, clear)
+            ) is None:
+                self._engine.hurry()
+                event.wait(poll.left)
+                event.clear()
+        return HistoryBatch() if batch is None else batch
 
     def _wake(self) -> None:
         with self._engine.lock:
@@ -178,16 +187,9 @@ class Consumer:
                     del engine.waiters[self.token]
 
     def _must_wait(self, poll: _Poll) -> bool:
-        with self._engine.lock:
-            if self._engine.closed:
-                return False
-            with self._engine as state:
-                registration = self._use(state)
-                must = (
-                    poll.left > 0 and registration.ring.count_after(poll.start(registration)) < poll.min_count
-                )
-        if must:
-            self._engine.hurry()
+        with self._engine as state:
+            must = poll.must_wait(self._use(state))
+        self._engine.hurry()
         return must
 
     def _use(self, state: State) -> Registration:
@@ -196,12 +198,15 @@ class Consumer:
         registration.limit(self._engine.clock.time_ns())
         return registration
 
-    def _hand_out(self, poll: _Poll, clear: bool) -> HistoryBatch:
-        """Files are read and synced outside the lock. If that fails, the entries count as not read."""
+    def _hand_out(self, poll: _Poll, clear: bool) -> HistoryBatch | None:
+        """None while the poll has to wait. Files are read and synced outside the lock; if that fails, the
+        entries count as not read."""
         engine = self._engine
         with engine as state:
             engine.check()
             registration = self._use(state)
+            if poll.must_wait(registration):
+                return None
             ring, start = registration.ring, poll.start(registration)
             parcels = ring.after(start, poll.max_count)
             pending = ring.count_after(parcels[-1].stop - 1) if parcels else 0

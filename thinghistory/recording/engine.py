@@ -3,10 +3,11 @@
 `with engine as state:` takes the lock and steps first, so a caller sees every call that has returned.
 """
 
-import threading
+import os
 import time
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakSet
 
 from thinghistory.core import ops
 from thinghistory.core.errors import ClosedError, StorageError
@@ -20,6 +21,7 @@ from thinghistory.recording import journal
 from thinghistory.recording.background import Background
 from thinghistory.recording.clock import Clock, ManualClock
 from thinghistory.recording.keeper import Keeper
+from thinghistory.recording.shield import ShieldedLock, shield
 
 # Records wait in the journal for a twentieth of the shortest cooldown, within these bounds in seconds.
 _URGENT, _BRISK, _LAZY = 0.005, 0.05, 0.25
@@ -29,15 +31,30 @@ def closed_error() -> Exception:
     return ClosedError("the recorder is closed")
 
 
+def _forked_error() -> Exception:
+    return ClosedError("the recorder belongs to the parent process: open one after the fork")
+
+
+def _disown_all() -> None:
+    for engine in _engines:
+        engine.journal.disown(_forked_error)
+        engine.lock, engine.closed, engine.why_closed = ShieldedLock(), True, _forked_error
+
+
+_engines: WeakSet["Engine"] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)
+
+
 class Engine:
     def __init__(self, clock: Clock, storage: Storage | None, limit: int, sync_interval: int) -> None:
         self.clock, self.storage, self.limit = clock, storage, limit
         self.state = storage.state if storage else State()
         self.journal = journal.Journal(storage.new_journal if storage else journal.in_memory())
         self.keeper = Keeper(self, storage, sync_interval) if storage else None
-        self.lock = threading.RLock()
+        self.lock = ShieldedLock()
         self.waiters: dict[str, list[Callable[[], object]]] = {}  # by token
-        self.closed = False
+        self.closed, self.why_closed = False, closed_error
         self.broken = False  # a change was interrupted half-way, so only the log is to be trusted
         self.entries_logged = storage.log.serial if storage else 0
         self._worker = Background("thinghistory worker", self._work)
@@ -50,6 +67,7 @@ class Engine:
         self.note(ops.Reopen(away, self.now(), clock.time_ns()))
         if isinstance(clock, ManualClock):
             clock.followers.add(self)
+        _engines.add(self)
 
     def now(self) -> int:
         return self._base + self.clock.monotonic_ns()
@@ -68,16 +86,17 @@ class Engine:
         self.step()
 
     def __exit__(self, *_: object) -> None:
-        if sooner := (deadline := self._deadline()) < self._planned:
-            self._planned = deadline
-        self.lock.release()
-        if sooner:
-            self._worker.poke()
+        try:
+            if (deadline := self._deadline()) < self._planned:
+                self._planned = deadline
+                self._worker.poke()
+        finally:
+            self.lock.release()
 
     def check(self) -> None:
         """Raises unless the recorder can be changed."""
         if self.closed:
-            raise closed_error()
+            raise self.why_closed()
         if self.broken:
             raise StorageError("the recorder was interrupted in the middle of a change: close and reopen it")
 
@@ -103,15 +122,15 @@ class Engine:
             self.entries_logged = storage.log.serial
 
     def _change(self, transaction: tuple[ops.Op, ...], log: Callable[[Storage, Any], None] | None) -> None:
+        applying = False
         try:
             if self.storage and log:
                 log(self.storage, transaction)
+            applying = True
             for op in transaction:
                 self.state.apply(op)
-        except StorageError:
-            raise
-        except BaseException:
-            self.broken = self.storage is not None
+        except BaseException as error:
+            self.broken |= applying or not isinstance(error, StorageError)
             raise
         for op in transaction:
             self._follow(op)
@@ -120,8 +139,10 @@ class Engine:
         match op:
             case ops.Records() | ops.Extend() if not self.storage:
                 self.state.history = self.state.history.within(self.limit)
-            case ops.Close() if self.waiters:
+            case ops.Close():
                 for token, *_ in op.deliveries:
+                    if (registration := self.state.registry.registrations[token]).parameters.max_age:
+                        registration.limit(self.clock.time_ns())
                     self.wake(token)
             case ops.Register() | ops.Unregister():
                 if isinstance(op, ops.Register) and op.parameters.token_expiration:
@@ -159,8 +180,14 @@ class Engine:
             self.keeper.review(now)
 
     def fold(self) -> None:
-        for data, position in self.journal.take():
-            self.note(ops.Records(data, self.state.next_order, position, self.now(), self.clock.time_ns()))
+        try:
+            for data, position in self.journal.take():
+                self.note(
+                    ops.Records(data, self.state.next_order, position, self.now(), self.clock.time_ns())
+                )
+        except BaseException:
+            self.broken = True  # the records are still in the journal's file, which must stay
+            raise
 
     def close_due(self, now: int) -> None:
         for feed in [feed for feed in self.state.registry.feeds.values() if feed.deadline <= now]:
@@ -245,7 +272,8 @@ class Engine:
                 self.step()
         else:
             self.check()
-            self.journal.append(record)
+            with shield:
+                self.journal.append(record)
             if self.journal.backlog > 0 and self.lock.acquire(blocking=self.journal.backlog > 1):
                 try:
                     if not (self.closed or self.broken):
@@ -268,6 +296,10 @@ class Engine:
             self.journal.prepare()
 
     def close(self) -> None:
+        with shield:
+            self._stop()
+
+    def _stop(self) -> None:
         self.journal.refuse(closed_error)
         with self.lock:
             if self.closed:

@@ -18,7 +18,7 @@ from thinghistory.core.errors import StorageError
 
 Allocator = Callable[[int], tuple[int, mmap.mmap]]
 
-SMALLEST, LARGEST = 1 << 17, 1 << 21
+SMALLEST, LARGEST = 1 << 17, 1 << 20
 LARGEST_RECORD = SMALLEST // 4
 _BUSY = 1.0  # seconds; a buffer that fills faster is followed by a larger one
 
@@ -130,6 +130,11 @@ class Journal:
     def has_news(self) -> bool:
         with self._lock:
             return any(b.end is not None or b.memory.tell() > b.taken for b in self._buffers)
+
+    def disown(self, refusal: Callable[[], Exception]) -> None:
+        """For a forked child: it shares the memory but not the position, and its locks may be stuck."""
+        self.write, self._refusal, self._buffers, self._spare = _no_room, refusal, deque(), None
+        self._lock, self._allocating = threading.Lock(), threading.Lock()
 
     def refuse(self, refusal: Callable[[], Exception]) -> None:
         """Takes no more records. Those that it has can still be taken."""

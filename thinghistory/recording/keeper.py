@@ -112,7 +112,7 @@ class Keeper:
             thread.stop()
         try:
             with suppress(StorageError):
-                self.sync()
+                self.sync_log()
             if not self._engine.broken:
                 self._storage.log.reserve = LEAST_RESERVE
                 with suppress(StorageError):

@@ -3,6 +3,7 @@
 import secrets
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 import attrs
 
@@ -44,13 +45,16 @@ def register(
         engine.check()
         known = state.registry.registrations.get(token)
         if known and (known.things, known.parameters) == (things, parameters):
-            known.used = engine.now()
+            if parameters.token_expiration:
+                engine.note(ops.Positions(token, 0, 0, engine.now()), durable=known.feed.persistent)
             return
         if known and not replace:
             raise InvalidValueError(
                 f"the token {token!r} is registered with {_difference(known, things, parameters)}: "
                 "pass replace=True to change it"
             )
+        if known:
+            known.limit(engine.clock.time_ns())
         durable = bool(parameters.persistent or (known and known.feed.persistent))
         engine.commit(_registering(engine, token, things, parameters, known), durable=durable)
 
@@ -67,17 +71,20 @@ def _registering(
     op = ops.Register(token, identity, things, parameters, 0, None, first, [], now)
     if known and _work(known.things, known.parameters) == _work(things, parameters):
         return attrs.evolve(op, feed=known.feed.id)
-    existing = state.existing(things)
-    op = attrs.evolve(op, feed=state.registry.feed_for(parameters, existing.tolist()), seed={})
-    if not (known or len(existing)):
-        return op
-    seeding = Seeding(state, existing, parameters, known, now, engine.clock.time_ns())
-    entries = (
-        engine.storage.keep(seeding.entries()) if engine.storage else list(filter(len, seeding.entries()))
-    )
+    existing, seed = state.existing(things), dict[str, Any]()
+    if known or len(existing):
+        seeding = Seeding(state, existing, parameters, known, now, engine.clock.time_ns())
+        entries = (
+            engine.storage.keep(seeding.entries()) if engine.storage else list(filter(len, seeding.entries()))
+        )
+        op, seed = attrs.evolve(op, entries=entries), seeding.seed()
     if known and parameters.persistent and not known.feed.persistent:
         op = attrs.evolve(op, backlog=(known.ring.handed, known.ring.cleared, list(known.ring.parcels)))
-    return attrs.evolve(op, seed=seeding.seed(), entries=entries)
+    # The feed that a registration leaves may drop the state that it seems to have.
+    feed, seed = (
+        (state.registry.next_feed, seed) if known else state.registry.feed_for(parameters, existing, seed)
+    )
+    return attrs.evolve(op, feed=feed, seed=seed)
 
 
 def _work(things: tuple[str, ...], parameters: HistoryParameters) -> object:
