@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
+from itertools import chain, repeat
 from math import isfinite
 from typing import TYPE_CHECKING, Any, overload
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 _FLAGS = {"initial": INITIAL, "revised": REVISED, "partial": PARTIAL}
-_AT_ONCE = 512  # entries made into objects: more would only fill the processor's cache
+_AT_ONCE = 1024  # entries made into objects: more would only fill the processor's cache
 
 
 @attrs.define(repr=False, weakref_slot=False)
@@ -128,10 +129,12 @@ class HistoryBatch(Sequence[HistoryEntry]):
         return attrs.evolve(self, entries=self._entries[index], sequences=self.sequences[index])
 
     def __iter__(self) -> Iterator[HistoryEntry]:
-        for part in self._parts():
-            rows, values = part._entries.rows, keys.dicts(part._entries, self._catalog)
-            columns = (each.tolist() for each in (part.sequences, part.things, rows.start, rows.end))
-            yield from map(HistoryEntry, *columns, values, rows.flags.tolist(), [self.zone] * len(part))
+        return chain.from_iterable(map(HistoryBatch._objects, self._parts()))
+
+    def _objects(self) -> Iterator[HistoryEntry]:
+        rows, values = self._entries.rows, keys.dicts(self._entries, self._catalog)
+        columns = (each.tolist() for each in (self.sequences, self.things, rows.start, rows.end))
+        return map(HistoryEntry, *columns, values, rows.flags.tolist(), repeat(self.zone))
 
     def _parts(self) -> Iterator["HistoryBatch"]:
         return (self[at : at + _AT_ONCE] for at in range(0, len(self), _AT_ONCE))

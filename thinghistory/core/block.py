@@ -38,7 +38,7 @@ class Block:
         return self.bits.nbytes + 16 * len(self.time) + 9 * self.series.size + 16 * len(self.things) + extra
 
     def per_row(self, of_runs: Array) -> Array:
-        return np.repeat(of_runs, np.diff(self.edges), axis=-1)
+        return of_runs.repeat(self.edges[1:] - self.edges[:-1], axis=-1)
 
     def numbers(self) -> Array:
         """The cells as floats. A cell that is not a number is not finite."""
@@ -92,17 +92,13 @@ class Block:
         else:
             yield from (self.rows(slice(at, at + PAGE_ROWS)) for at in range(0, len(self.time), PAGE_ROWS))
 
-    def samples(self) -> Table:
-        """One row per value."""
-        width = len(self.bits)
-        samples = Table(
-            series=self.per_row(self.series).ravel(),
-            time=np.tile(self.time, width),
-            order=np.tile(self.order, width),
-            kind=self.per_row(self.kinds).ravel(),
-            bits=self.bits.ravel(),
-            packed=np.empty(self.bits.size, object) if self.packed is None else self.packed.ravel(),
-        )
+    def samples(self, *, by_arrival: bool = False) -> Table:
+        """One row per value: column by column, or update by update."""
+        packed = np.empty(1, object) if self.packed is None else self.packed
+        columns = {"series": self.per_row(self.series), "time": self.time, "order": self.order}
+        columns |= {"kind": self.per_row(self.kinds), "bits": self.bits, "packed": packed}
+        rows = arrange(self.order) if by_arrival else None
+        samples = Table(**{name: _flat(column, self.bits.shape, rows) for name, column in columns.items()})
         return samples[samples.kind != ABSENT] if (self.kinds == ABSENT).any() else samples
 
     def extents(self) -> Table:
@@ -125,6 +121,15 @@ class Block:
             end=self.time[edges[1:] - 1] + 1,
             samples=np.diff(edges) * len(self.bits),
         )
+
+
+def _flat(column: Array, shape: tuple[int, ...], rows: Array | slice | None) -> Array:
+    """A value for each cell, from one for each cell, each row or the whole block."""
+    if column.size == 1:
+        return np.repeat(column, shape[0] * shape[1])
+    if column.ndim == 1:
+        return np.tile(column, shape[0]) if rows is None else np.repeat(column[rows], shape[0])
+    return (column if rows is None else column.T[rows]).ravel()
 
 
 def _take(
@@ -154,8 +159,11 @@ def from_samples(samples: Table, thing_of: Array) -> Block:
     return Block(thing_of[series], series[None], kinds[None], edges, *rows)
 
 
-def samples_of(blocks: Iterable[Block]) -> Table:
-    return Table.concat([values.no_samples(), *(block.samples() for block in blocks)])
+def samples_of(blocks: Iterable[Block], *, by_arrival: bool = False) -> Table:
+    samples = Table.concat(
+        [block.samples(by_arrival=by_arrival) for block in blocks] or [values.no_samples()]
+    )
+    return samples.sorted("order", "series") if by_arrival else samples
 
 
 def has_long_runs(block: Block) -> bool:

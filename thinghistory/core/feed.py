@@ -96,7 +96,7 @@ class UpdateFeed(Feed):
     _last: Table = attrs.Factory(no_samples)  # by series, for `changes_only`
 
     def _absorb(self, blocks: list[Block], now: int, source: Source) -> None:
-        samples = samples_of(blocks).sorted("order", "series")
+        samples = samples_of(blocks, by_arrival=True)
         if self.recipe.parameters.changes_only:
             self._last = self._last.grown(self.catalog.series_count, no_samples)
             samples = changed(samples, self._last)

@@ -11,7 +11,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     lowered = {each.lower(): each for each in known}
-    return lowered[get_close_matches(name.lower(), lowered, n=1, cutoff=0)[0]]
+    return lowered[get_close_matches(name[:100].lower(), lowered, n=1, cutoff=0)[0]]
 
 
 def printable(text: str) -> str:

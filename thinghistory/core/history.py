@@ -6,6 +6,7 @@ A `History` is a value. A reader keeps the one it was given and needs no lock, w
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from math import ceil
 
 import attrs
 import numpy as np
@@ -94,16 +95,9 @@ class MemoryPart(Part):
 
 
 def split_by_arrival(blocks: Sequence[Block], shares: Sequence[float]) -> Iterator[list[Block]]:
-    """Cuts samples where those shares of them had arrived. An update stays whole."""
-    if not shares:
-        yield list(blocks)
-        return
-    orders = np.concatenate([block.order for block in blocks])
-    by_arrival = np.argsort(orders, kind="stable")
-    arrived = np.cumsum(np.concatenate([np.full(len(b.order), len(b.bits)) for b in blocks])[by_arrival])
-    cuts = np.append(orders[by_arrival], LATEST)[
-        np.searchsorted(arrived, np.multiply(shares, arrived[-1]), "right")
-    ]
+    """Cuts samples where those shares of their updates had arrived."""
+    first, last = min(int(b.order.min()) for b in blocks), max(int(b.order.max()) for b in blocks)
+    cuts = [first + ceil(share * (last + 1 - first)) for share in shares]
     for low, high in zip([-1, *cuts], [*cuts, LATEST], strict=True):
         yield [part for block in blocks for part in block.where((block.order >= low) & (block.order < high))]
 
@@ -158,7 +152,6 @@ class History:
             gone, kept = split_by_arrival(
                 oldest.everything(), [min(1.0, (excess + limit / 16) / oldest.nbytes)]
             )
-            gone, kept = (gone, kept) if gone else (kept, [])
             left = [MemoryPart(kept)] if kept else []
             history = attrs.evolve(history.losing(gone), recent=(*left, *rest))
             excess -= oldest.nbytes - sum(part.nbytes for part in left)

@@ -1,6 +1,7 @@
 """Spells out the keys of entries: as a dict for each entry, or as an array for each key."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import islice, repeat
 from typing import Any
 
@@ -12,6 +13,8 @@ from thinghistory.core.entries import Entries
 from thinghistory.core.parameters import SUFFIXES
 from thinghistory.core.recipe import BITS, BRACKETS, VALUE
 from thinghistory.core.table import Array, Table, changes, edges_from, edges_of, ranks, stable_order
+
+_WORTH_A_DISPLAY, _LONGEST_DISPLAY = 16, 200  # entries; keys
 
 
 def _labels(cells: Table, catalog: Catalog) -> Array:
@@ -37,19 +40,35 @@ def dicts(
     """Each entry's `values`. `convert` is applied to text, bytes, lists and dicts."""
     cells, slots = entries.cells, _slots(entries.cells)
     labels, inverse = ranks(_labels(cells, catalog))
-    names = np.array(
-        [[_spelled(label, catalog) + suffix for *_, suffix in slots] for label in labels.tolist()], object
-    )
+    spelled = (_spelled(label, catalog) for label in labels.tolist())
+    names = np.array([[name + suffix for *_, suffix in slots] for name in spelled], object)
     table = np.empty((len(cells), len(slots)), object)
     table[:, 0] = values.decode(cells)
     if convert and len(packed := np.flatnonzero(cells.kind == values.PACKED)):
         table[packed, 0] = np.fromiter(map(convert, table[packed, 0]), object)
     for position, (column, _, _) in enumerate(slots[1:], 1):
         table[:, position] = getattr(cells, column)
-    shown = cells.keys[:, None] & np.array([bit for _, bit, _ in slots], np.uint16) != 0
+    bits, size = np.array([bit for _, bit, _ in slots], np.uint16), int(entries.rows.size[0])
+    if (entries.rows.size == size).all() and all(
+        (each[size:] == each[:-size]).all() for each in (inverse, cells.keys)
+    ):
+        shown = (cells.keys[:size, None] & bits != 0).ravel()  # every entry has the same keys
+        if len(entries) >= _WORTH_A_DISPLAY and 0 < shown.sum() <= _LONGEST_DISPLAY:
+            keys = names[inverse[:size]].ravel()[shown].tolist()
+            return map(_display(len(keys))(*keys), *table.reshape(len(entries), -1).T[shown].tolist())
+    shown = cells.keys[:, None] & bits != 0
     sizes = np.diff(edges_from(shown.sum(axis=1))[entries.edges])
     pairs = zip(names[inverse][shown].tolist(), table[shown].tolist(), strict=True)
     return map(dict, map(islice, repeat(pairs), sizes.tolist()))
+
+
+@cache
+def _display(count: int) -> Callable[..., Callable[..., dict[str, Any]]]:
+    """Takes the keys, and then the values. A dict display is twice as fast as `dict(zip(...))`."""
+    keys, cells, pairs = (
+        ", ".join(map(form.format, range(count))) for form in ("k{0}", "v{0}", "k{0}: v{0}")
+    )
+    return eval(f"lambda {keys}: lambda {cells}: {{{pairs}}}")  # type: ignore[no-any-return]
 
 
 def arrays(entries: Entries, catalog: Catalog) -> Iterator[tuple[str, Array]]:

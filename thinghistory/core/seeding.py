@@ -84,7 +84,7 @@ class Seeding:
         source, changes_only = self._source, self.parameters.changes_only
         last = no_samples(int(series[-1]) + 1 if changes_only else 0)
         for part in source.history.parts:
-            samples = samples_of(source.blocks_in(part, series)).sorted("order", "series")
+            samples = samples_of(source.blocks_in(part, series), by_arrival=True)
             if len(samples := changed(samples, last) if changes_only else samples):
                 yield update_entries(samples, series, self._recipe, source)
         if changes_only:

@@ -63,12 +63,12 @@ def integers(*names: str) -> Table:
 
 def is_sorted(*keys: Array) -> bool:
     """Whether the rows are in order by the first key, then by the second, and so on."""
-    tied: Array | bool = True
+    tied: Any = True
     for key in keys:
         if ((key[1:] < key[:-1]) & tied).any():
             return False
         tied = (key[1:] == key[:-1]) & tied
-        if not np.any(tied):
+        if not tied.any():
             break
     return True
 
@@ -125,7 +125,7 @@ def ranks(column: Array) -> tuple[Array, Array]:
 
 def edges_of(marks: Array) -> Array:
     """Where each marked group starts, and then where the last one ends."""
-    return np.append(np.flatnonzero(marks), len(marks))
+    return np.concatenate([marks.nonzero()[0], [len(marks)]])
 
 
 def edges_from(sizes: Array) -> Array:

@@ -76,10 +76,13 @@ def instants_ns(times: Any, field: str = "times") -> Array:
         if np.datetime_data(array.dtype)[0] in ("ps", "fs", "as"):
             array = array.astype("datetime64[ns]")
         ticks = array.astype(array.dtype.newbyteorder("="), copy=False).view(np.int64)
-        for extreme in array[[ticks.argmin(), ticks.argmax()]]:
+        for extreme in np.array([ticks.min(), ticks.max()]).view(array.dtype.newbyteorder("=")):
             if np.isnat(extreme):
                 raise InvalidValueError(f"{field} must be a time, not NaT")
             checked_ns(int(extreme.astype("datetime64[s]").astype(np.int64)) * SECOND, field)
+        unit, step = np.datetime_data(array.dtype)
+        if unit in ("s", "ms", "us", "ns"):  # numpy's own conversion takes ten times as long
+            return np.asarray(ticks * (_UNITS[unit] * step))
         return array.astype("datetime64[ns]").view(np.int64)
     for extreme in array.min(), array.max():
         instant_ns(extreme, field)
@@ -158,7 +161,7 @@ def zone(name: str) -> tzinfo:
     try:
         return zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        known = nearest(name[:100], sorted(zoneinfo.available_timezones()))
+        known = nearest(name, sorted(zoneinfo.available_timezones()))
         raise InvalidValueError(f"unknown timezone {name!r:.60}: did you mean {known!r}?") from None
 
 

@@ -91,8 +91,11 @@ def typed(kind: int, bits: Array) -> Array:
 
 def decode(cells: Table) -> Array:
     """The Python values of the columns `kind`, `bits` and `packed`, as an object array."""
+    present = np.flatnonzero(np.bincount(cells.kind)).tolist()
+    if len(present) == 1 and present[0] <= BOOL:
+        return typed(present[0], cells.bits).astype(object)
     values = np.empty(len(cells), object)
-    for kind in np.flatnonzero(np.bincount(cells.kind)).tolist():
+    for kind in present:
         where = np.flatnonzero(cells.kind == kind)
         if kind == PACKED:
             unpacked = (msgpack.unpackb(each, strict_map_key=False) for each in cells.packed[where])

@@ -67,7 +67,7 @@ def streamed(inputs: Inputs, parameters: HistoryParameters, report: Report) -> H
         return None
     notes: list[str] = []
     consumer = zone = None
-    with Recorder(clock=ManualClock(0), history_limit=1 << 20) as recorder:
+    with Recorder(clock=ManualClock(0), history_limit=1) as recorder:
         for rows, done in inputs.rows(attrs.evolve(report, note=notes.append)):
             if consumer is None:
                 zone = inputs.zone
