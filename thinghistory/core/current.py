@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from thinghistory.core.block import Block, samples_of
+from thinghistory.core.block import Block
 from thinghistory.core.table import Array, Table, changes, edges_of
-from thinghistory.core.values import ABSENT, no_samples
+from thinghistory.core.values import ABSENT, PACKED, no_samples
 
 
 def _blank(count: int) -> Table:
@@ -52,15 +52,20 @@ class Current:
 
     def absorb(self, blocks: Sequence[Block], wall: int) -> None:
         """An arrival replaces the current value, unless that is stamped later, but not in the future."""
-        arrivals = samples_of(each for block in blocks for each in _contenders(block))
+        arrivals = Table.concat(
+            [each.samples(by_arrival=True) for block in blocks for each in _contenders(block)]
+        )
         held = self.covering(int(arrivals.series.max()) + 1)
         np.maximum.at(held.top, arrivals.series, arrivals.time)
         if arrivals.time.max() > wall:
             arrivals = self._since_last_future(arrivals, wall)
-        winners = latest(arrivals)
+        winners = (
+            arrivals if np.bincount(arrivals.series - arrivals.series.min()).max() == 1 else latest(arrivals)
+        )
         before = held.time[winners.series]
         winners = winners[(winners.time >= before) | (before > wall)]
-        held.only(*vars(winners)).put(winners.series, winners)
+        packed = ("packed",) if PACKED in winners.kind or PACKED in held.kind[winners.series] else ()
+        held.only("series", "time", "kind", "bits", *packed).put(winners.series, winners)
 
     def _since_last_future(self, arrivals: Table, wall: int) -> Table:
         """A stamp in the future replaces anything, and anything replaces it: what came before is void."""

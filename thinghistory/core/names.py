@@ -13,6 +13,8 @@ MAX_BYTES = 1024
 
 
 def checked_name(name: Any, field: str) -> str:
+    if type(name) is str and 0 < len(name) <= MAX_BYTES and name.isascii():
+        return name
     if not isinstance(name, str):
         raise InvalidTypeError(f"{field} must be text, not {name!r:.60}")
     try:

@@ -9,6 +9,7 @@ import numpy as np
 from thinghistory.core import ops
 from thinghistory.core.catalog import Catalog, Define
 from thinghistory.core.entries import Entries
+from thinghistory.core.errors import UnknownTokenError
 from thinghistory.core.feed import Feed, Saved, UpdateFeed
 from thinghistory.core.names import PatternIndex
 from thinghistory.core.parameters import HistoryParameters
@@ -30,6 +31,10 @@ class Registration:
     noted: int = 0  # when the log was last told so
     ring: Ring = attrs.Factory(Ring)
 
+    @property
+    def persistent(self) -> bool:
+        return self.feed.persistent
+
     def limit(self, wall: int | None = None) -> None:
         """A mirror's limits apply in its store, not here."""
         if not (given := self.parameters).maintain_history_store:
@@ -46,6 +51,13 @@ class Registry:
         self.late = 0  # windows that closed again after a late value
         self._catalog = catalog
         self._patterns = PatternIndex()
+
+    def find(self, token: str) -> Registration:
+        if token not in self.registrations:
+            raise UnknownTokenError(
+                f"no consumer has the token {token!r}: it is not, or no longer, registered"
+            )
+        return self.registrations[token]
 
     def admit(self, new: Define) -> None:
         """Brings things and properties that have just appeared to those who asked for them."""

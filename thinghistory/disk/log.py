@@ -78,8 +78,12 @@ class Log:
     def unsynced(self) -> bool:
         return self.synced < self.serial or bool(self._owed)
 
-    def append(self, transaction: Sequence[ops.Op], spare: int) -> None:
-        """All or nothing. `spare` bytes of the reserve must be left afterwards."""
+    def append(self, transaction: Sequence[ops.Op]) -> None:
+        """All or nothing. Removing something may use the reserve up, and closing windows most of it."""
+        spares = {ops.Unregister: 0, ops.DeleteThing: 0, ops.Close: LEAST_RESERVE // 2}
+        self._append(transaction, spares.get(type(transaction[0]), self.reserve))
+
+    def _append(self, transaction: Sequence[ops.Op], spare: int) -> None:
         with self._lock, storage_errors(self._files.path):
             if self._owed:
                 self._write(self._owed, 0)
@@ -90,7 +94,7 @@ class Log:
         """For what must not fail: the journal's records, which stay there meanwhile, and positions."""
         with self._lock:
             try:
-                self.append([op], 0)
+                self._append([op], 0)
             except StorageError:
                 token = op.token if isinstance(op, ops.Positions) else None
                 self._owed = [
@@ -159,7 +163,7 @@ class Log:
     def hold(self, reserve: int) -> None:
         """Makes the reserve that large, or fails."""
         with self._lock, storage_errors(self._files.path):
-            self.append([], 0)
+            self._append([], 0)
             self._allocate(self._usable_file(), self._end + reserve)
             self.reserve = reserve
 
@@ -167,7 +171,7 @@ class Log:
         """Appends go on meanwhile."""
         with self._sync_lock, storage_errors(self._files.path):
             with self._lock:
-                self.append([], 0)
+                self._append([], 0)
                 serial, retired, new_file = self.serial, list(self._retired), self._new_file
                 if self.synced == serial:
                     return

@@ -4,9 +4,8 @@
 """
 
 import os
-import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from weakref import WeakSet
 
 from thinghistory.core import ops
@@ -15,16 +14,12 @@ from thinghistory.core.feed import Feed
 from thinghistory.core.history import History
 from thinghistory.core.state import State
 from thinghistory.core.times import LATEST, SECOND, span_ns
-from thinghistory.disk.log import LEAST_RESERVE
 from thinghistory.disk.storage import Storage
 from thinghistory.recording import journal
-from thinghistory.recording.background import Background
 from thinghistory.recording.clock import Clock, ManualClock
 from thinghistory.recording.keeper import Keeper
 from thinghistory.recording.shield import ShieldedLock, shield
-
-# Records wait in the journal for a twentieth of the shortest cooldown, within these bounds in seconds.
-_URGENT, _BRISK, _LAZY = 0.005, 0.05, 0.25
+from thinghistory.recording.worker import Worker
 
 
 def closed_error() -> Exception:
@@ -57,17 +52,18 @@ class Engine:
         self.closed, self.why_closed = False, closed_error
         self.broken = False  # a change was interrupted half-way, so only the log is to be trusted
         self.entries_logged = storage.log.serial if storage else 0
-        self._worker = Background("thinghistory worker", self._work)
-        self._longest_pause = min(_LAZY, sync_interval / SECOND / 4)
+        self.worker = Worker(self, sync_interval)
         self._next_expiry = self._retry_at = 0
-        self._planned = LATEST  # when the worker will next step by itself
-        self._news_since: float | None = None
         away = max(0, clock.time_ns() - self.state.wall) if self.state.wall else 0
         self._base = self.state.now + away - clock.monotonic_ns()
         self.note(ops.Reopen(away, self.now(), clock.time_ns()))
         if isinstance(clock, ManualClock):
             clock.followers.add(self)
         _engines.add(self)
+
+    @property
+    def running(self) -> bool:
+        return not (self.closed or self.broken)
 
     def now(self) -> int:
         return self._base + self.clock.monotonic_ns()
@@ -87,9 +83,7 @@ class Engine:
 
     def __exit__(self, *_: object) -> None:
         try:
-            if (deadline := self._deadline()) < self._planned:
-                self._planned = deadline
-                self._worker.poke()
+            self.worker.plan(self.deadline())
         finally:
             self.lock.release()
 
@@ -102,38 +96,34 @@ class Engine:
 
     def commit(self, *transaction: ops.Op, durable: bool = True) -> None:
         """Raises, with nothing changed, if the log cannot take it."""
-        self._change(transaction, self._log if durable else None)
+        if self.storage and durable:
+            with self._breaking(unless=StorageError):
+                self.storage.log.append(transaction)
+            if isinstance(transaction[0], ops.Close | ops.Register):
+                self.entries_logged = self.storage.log.serial
+        self._apply(transaction)
 
     def note(self, op: ops.Op, *, durable: bool = True) -> None:
         """A commit that cannot fail: what the log cannot take now, it takes later."""
-        self._change((op,), (lambda storage, _: storage.log.append_or_owe(op)) if durable else None)
+        if self.storage and durable:
+            with self._breaking():
+                self.storage.log.append_or_owe(op)
+        self._apply((op,))
 
-    def _log(self, storage: Storage, transaction: tuple[ops.Op, ...]) -> None:
-        frees = isinstance(transaction[0], ops.Unregister | ops.DeleteThing)
-        spare = (
-            0
-            if frees
-            else LEAST_RESERVE // 2
-            if isinstance(transaction[0], ops.Close)
-            else storage.log.reserve
-        )
-        storage.log.append(transaction, spare)
-        if isinstance(transaction[0], ops.Close | ops.Register):
-            self.entries_logged = storage.log.serial
-
-    def _change(self, transaction: tuple[ops.Op, ...], log: Callable[[Storage, Any], None] | None) -> None:
-        applying = False
-        try:
-            if self.storage and log:
-                log(self.storage, transaction)
-            applying = True
+    def _apply(self, transaction: tuple[ops.Op, ...]) -> None:
+        with self._breaking():
             for op in transaction:
                 self.state.apply(op)
-        except BaseException as error:
-            self.broken |= applying or not isinstance(error, StorageError)
-            raise
         for op in transaction:
             self._follow(op)
+
+    @contextmanager
+    def _breaking(self, unless: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.broken |= not isinstance(error, unless)
+            raise
 
     def _follow(self, op: ops.Op) -> None:
         match op:
@@ -165,7 +155,7 @@ class Engine:
 
     def step(self) -> None:
         """Folds the journal and does all that is due. Needs the lock."""
-        self.fold()
+        self._fold()
         now = self.now()
         if now >= self._retry_at:
             try:
@@ -179,15 +169,13 @@ class Engine:
         if self.keeper:
             self.keeper.review(now)
 
-    def fold(self) -> None:
-        try:
+    def _fold(self) -> None:
+        with self._breaking():  # the records are then still in the journal's file, which must stay
             for data, position in self.journal.take():
-                self.note(
-                    ops.Records(data, self.state.next_order, position, self.now(), self.clock.time_ns())
-                )
-        except BaseException:
-            self.broken = True  # the records are still in the journal's file, which must stay
-            raise
+                self.note(self._records(data, position))
+
+    def _records(self, data: bytes, position: tuple[int, int] | None) -> ops.Records:
+        return ops.Records(data, self.state.next_order, position, self.now(), self.clock.time_ns())
 
     def close_due(self, now: int) -> None:
         for feed in [feed for feed in self.state.registry.feeds.values() if feed.deadline <= now]:
@@ -204,71 +192,34 @@ class Engine:
             if lifetime := span_ns(each.parameters.token_expiration):
                 each.used = now if self.waiters.get(each.token) else each.used
                 if each.used + lifetime <= now:
-                    self.commit(ops.Unregister(each.token), durable=each.feed.persistent)
+                    self.commit(ops.Unregister(each.token), durable=each.persistent)
                 else:
                     soonest = min(soonest, each.used + lifetime)
         self._next_expiry = soonest
 
-    def _deadline(self) -> int:
+    def deadline(self) -> int:
         due = min([self._next_expiry, *(feed.deadline for feed in self.state.registry.feeds.values())])
         return min(max(due, self._retry_at), self.keeper.deadline(self.now()) if self.keeper else LATEST)
 
     def catch_up(self) -> int:
         """For `ManualClock`."""
         with self.lock:
-            if self.closed or self.broken:
+            if not self.running:
                 return LATEST
             self.step()
             self.journal.asleep = True
         if self.keeper:
             self.keeper.work()
         with self.lock:
-            return self._deadline() - self.now()
-
-    def rouse(self) -> None:
-        """A writer has found the worker asleep."""
-        self.journal.asleep = False
-        self.journal.stamp(self.now(), self.clock.time_ns())
-        self._worker.poke()
-
-    def hurry(self) -> None:
-        """A poll has begun to wait, so records must wait less."""
-        if not self.journal.asleep:
-            self._worker.poke()
-
-    def _work(self) -> float | None:
-        """Records wait for a pause after the first of them, so that one fold takes a whole burst."""
-        with self.lock:
-            if self.closed or self.broken:
-                return None
-            waited = time.monotonic() - (self._news_since or time.monotonic())
-            if waited >= self._pause() or self._deadline() <= self.now():
-                self._news_since, waited = None, 0
-                self.step()
-            self._planned = self._deadline()
-            timed = self._planned < LATEST and not isinstance(self.clock, ManualClock)
-            left = max(0.0, (self._planned - self.now()) / SECOND) if timed else None
-            self.journal.asleep = True
-            if not self.journal.has_news:
-                self._news_since = None
-                return left
-            self.journal.asleep, self._news_since = False, self._news_since or time.monotonic()
-            return min(self._pause() - waited, _LAZY if left is None else left)
-
-    def _pause(self) -> float:
-        cooldown = min((feed.recipe.cooldown for feed in self.state.registry.feeds.values()), default=LATEST)
-        return min(
-            max(cooldown / SECOND / 20, _URGENT if self.waiters else _BRISK),
-            max(self._longest_pause, _URGENT),
-        )
+            return self.deadline() - self.now()
 
     def append(self, record: bytes) -> None:
         """A record that the journal had no room for. The writer helps with the folding, and waits for it only
         when that has fallen behind."""
         self.mend()
         if len(record) > journal.LARGEST_RECORD:
-            with self as state:
-                self.commit(ops.Records(record, state.next_order, None, self.now(), self.clock.time_ns()))
+            with self:
+                self.commit(self._records(record, None))
                 self.step()
         else:
             self.check()
@@ -276,11 +227,11 @@ class Engine:
                 self.journal.append(record)
             if self.journal.backlog > 0 and self.lock.acquire(blocking=self.journal.backlog > 1):
                 try:
-                    if not (self.closed or self.broken):
+                    if self.running:
                         self.step()
                 finally:
                     self.lock.release()
-            self.rouse()
+            self.worker.rouse()
         self.relieve()
 
     def mend(self) -> None:
@@ -295,11 +246,8 @@ class Engine:
         else:
             self.journal.prepare()
 
+    @shield
     def close(self) -> None:
-        with shield:
-            self._stop()
-
-    def _stop(self) -> None:
         self.journal.refuse(closed_error)
         with self.lock:
             if self.closed:
@@ -311,7 +259,7 @@ class Engine:
                 self.closed = True
                 for token in self.waiters:
                     self.wake(token)
-        self._worker.stop()
+        self.worker.stop()
         if self.keeper:
             self.keeper.close()
         self.state.history = History()  # things and consumers may live on, and must not keep it in memory

@@ -31,5 +31,5 @@ class Observer(Engine):
     def step(self) -> None:
         """Closing windows is the writer's job."""
 
-    def _deadline(self) -> int:
+    def deadline(self) -> int:
         return LATEST

@@ -23,7 +23,7 @@ from thinghistory.disk.inspection import retried
 from thinghistory.disk.storage import Storage
 from thinghistory.recording import registering
 from thinghistory.recording.clock import ManualClock, SystemClock
-from thinghistory.recording.consumer import Consumer, registration_of
+from thinghistory.recording.consumer import Consumer
 from thinghistory.recording.engine import Engine
 from thinghistory.recording.mirroring import Mirrors
 from thinghistory.recording.observer import Observer
@@ -172,7 +172,7 @@ class Recorder:
 
     def consumer(self, token: str) -> Consumer:
         with self._engine as state:
-            return Consumer(self, self._engine, registration_of(state, checked_name(token, "token")).token)
+            return Consumer(self, self._engine, state.registry.find(checked_name(token, "token")).token)
 
     def consumers(self) -> list[Consumer]:
         with self._engine as state:

@@ -46,7 +46,7 @@ def register(
         known = state.registry.registrations.get(token)
         if known and (known.things, known.parameters) == (things, parameters):
             if parameters.token_expiration:
-                engine.note(ops.Positions(token, 0, 0, engine.now()), durable=known.feed.persistent)
+                engine.note(ops.Positions(token, 0, 0, engine.now()), durable=known.persistent)
             return
         if known and not replace:
             raise InvalidValueError(
@@ -55,7 +55,7 @@ def register(
             )
         if known:
             known.limit(engine.clock.time_ns())
-        durable = bool(parameters.persistent or (known and known.feed.persistent))
+        durable = bool(parameters.persistent or (known and known.persistent))
         engine.commit(_registering(engine, token, things, parameters, known), durable=durable)
 
 
@@ -78,7 +78,7 @@ def _registering(
             engine.storage.keep(seeding.entries()) if engine.storage else list(filter(len, seeding.entries()))
         )
         op, seed = attrs.evolve(op, entries=entries), seeding.seed()
-    if known and parameters.persistent and not known.feed.persistent:
+    if known and parameters.persistent and not known.persistent:
         op = attrs.evolve(op, backlog=(known.ring.handed, known.ring.cleared, list(known.ring.parcels)))
     # The feed that a registration leaves may drop the state that it seems to have.
     feed, seed = (

@@ -4,15 +4,16 @@ A signal's handler runs in the main thread between any two steps of Python, and 
 would leave a change half made, so the handler is called when the change is done.
 """
 
-import signal
+import _signal as signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 20 times the cost
 import threading
+from contextlib import ContextDecorator
 from types import FrameType
 from typing import Any
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, name)]
 
 
-class _Shield:
+class _Shield(ContextDecorator):
     """Re-entrant. A second signal is not held back, so that a program can always be stopped."""
 
     def __init__(self) -> None:

@@ -1,12 +1,12 @@
-"""`Recorder.status()`: how a recorder is doing, as plain values."""
+"""How a recorder and its consumers are doing, as plain values."""
 
 from typing import Any
 
 import attrs
 
-from thinghistory.core.times import to_datetime
+from thinghistory.core.registry import Registration
+from thinghistory.core.times import SECOND, to_datetime
 from thinghistory.core.window_feed import WindowFeed
-from thinghistory.recording.consumer import describe
 from thinghistory.recording.engine import Engine
 from thinghistory.recording.observer import Observer
 
@@ -36,3 +36,24 @@ def status_of(engine: Engine) -> dict[str, Any]:
             else [],
             "trouble": engine.keeper and engine.keeper.trouble,
         }
+
+
+def describe(registration: Registration, wall: int) -> dict[str, Any]:
+    """`lag` is the seconds since the first uncleared entry ended."""
+    registration.limit(wall)
+    ring, parameters = registration.ring, registration.parameters
+    oldest = ring.parcels[0].summary[1] if ring.parcels else None
+    return {
+        "token": registration.token,
+        "things": list(registration.things),
+        "parameters": {k: v for k, v in parameters.to_dict().items() if k != "history_store_parameters"},
+        "persistent": parameters.persistent,
+        "owner_name": parameters.owner_name,
+        "owner_thing": parameters.owner_thing,
+        "sequence": ring.last,
+        "cleared": ring.cleared,
+        "uncleared": ring.count,
+        "pending": ring.count_after(ring.position),
+        "lost": ring.dropped,
+        "lag": 0.0 if oldest is None else max(0.0, (wall - oldest) / SECOND),
+    }

@@ -74,7 +74,7 @@ class Thing:
             pass
         else:
             if journal.asleep:
-                self._engine.rouse()
+                self._engine.worker.rouse()
             return
         self._record((name,), (value,), at, at_ns)
 
@@ -88,7 +88,7 @@ class Thing:
             pass
         else:
             if journal.asleep:
-                self._engine.rouse()
+                self._engine.worker.rouse()
             return
         if not isinstance(values, Mapping):
             raise InvalidTypeError(
@@ -164,7 +164,7 @@ class Thing:
         except ValueError:
             pass
         else:
-            return self._engine.rouse() if self._journal.asleep else None
+            return self._engine.worker.rouse() if self._journal.asleep else None
         return self._engine.append(record)
 
     def _remember(self, layout: int, shape: Shape, types: tuple[type, ...], time_type: type) -> None:
