@@ -1,9 +1,12 @@
 """What the tests of files share."""
 
+from contextlib import ExitStack
+
 import numpy as np
 
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.reading import read_file
+from thinghistory.formats.source import path_of
 
 
 def updates(tables):
@@ -35,5 +38,9 @@ def ns(text):
 
 
 def read(path, notes=None, **options):
-    with read_file(path, ReadOptions(**options), ([] if notes is None else notes).append) as reading:
+    note = ([] if notes is None else notes).append
+    with (
+        ExitStack() as cleanup,
+        read_file(path, path_of(path, cleanup), ReadOptions(**options), note, bool) as reading,
+    ):
         return updates(rows for rows, _ in reading.parts)

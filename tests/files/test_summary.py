@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.files import staging, summary
+from thinghistory.files import file_history, staging
 from thinghistory.files.summary import summarize
 
 START = datetime(2024, 3, 29, tzinfo=UTC)
@@ -30,7 +30,7 @@ def column(batch, key):
     ids=["streamed", "in memory", "on disk"],
 )
 def test_windows_are_whole_in_any_row_order(save, small_blocks, monkeypatch, open_windows, cells_in_memory):
-    monkeypatch.setattr(summary, "MOST_OPEN_WINDOWS", open_windows)
+    monkeypatch.setattr(file_history, "MOST_OPEN_WINDOWS", open_windows)
     monkeypatch.setattr(staging, "CELLS_IN_MEMORY", cells_in_memory)
     rng = random.Random(5)
     path = save(log([rng.randrange(6000) for _ in range(300)], [rng.randrange(999) / 10 for _ in range(300)]))
@@ -68,6 +68,35 @@ def test_further_aggregates(save):
     assert entry.values == {"v": 5, "v.Sum": 105, "v.First": 100, "v.TimeAvg": 35, "v.Increase": 5}
 
 
+@pytest.mark.parametrize("order", ["by time", "by thing", "newest first", "a few late"])
+@pytest.mark.parametrize("options", [{}, {"max_hold": "20m", "meter": "resetting"}])
+def test_totals_over_time_are_those_of_the_staged_values(save, small_blocks, monkeypatch, order, options):
+    rng = random.Random(3)
+    minutes = sorted(rng.choices([*range(900), *range(2000, 2500)], k=200))
+    cells = (rng.choice([n, n + 0.5, n // 2, "", "off"]) for n in range(200))
+    header, *lines = log(minutes, [f"{cell},{rng.choice('ab')}" for cell in cells]).splitlines()
+    lines = {
+        "by time": lines,
+        "by thing": sorted(lines, key=lambda line: line[-1]),
+        "newest first": lines[::-1],
+        "a few late": [*lines[:50], *lines[55:], *lines[50:55]],
+    }[order]
+    path = save("\n".join([header + ",thing", *lines]))
+    found = summarize(path, "1h", compute=["time_avg", "increase"], **options)
+    monkeypatch.setattr(file_history, "MOST_OPEN_WINDOWS", 0)
+    staged = summarize(path, "1h", compute=["time_avg", "increase"], **options)
+    assert len(found) > 40
+    for ours, theirs in zip(found, staged, strict=True):
+        assert (ours.thing, ours.time, ours.partial) == (theirs.thing, theirs.time, False)
+        assert ours.values == pytest.approx(theirs.values)
+
+
+def test_a_note_is_given_once_however_often_the_file_is_read(save, caplog, monkeypatch):
+    monkeypatch.setattr(staging, "CELLS_IN_MEMORY", 0)
+    summarize(save(log(range(4), [1, -999, 2, -999])))
+    assert caplog.text.count("--missing=-999") == 1
+
+
 def test_an_offset_in_the_header_aligns_the_windows(save):
     path = save('"Date Time, GMT-04:00",v\n06/21/16 11:50:13 PM,1\n')
     assert summarize(path, "1d")[0].time.isoformat() == "2016-06-21T00:00:00-04:00"
@@ -76,7 +105,9 @@ def test_an_offset_in_the_header_aligns_the_windows(save):
 
 
 @pytest.mark.parametrize(("step", "count", "window"), [(1, 1400, "30m"), (60, 700, "1d"), (1440, 5, "1d")])
-def test_it_picks_a_window_and_says_which(save, caplog, step, count, window):
+@pytest.mark.parametrize("cells_in_memory", [10, 10**6])
+def test_it_picks_a_window_and_says_which(save, caplog, monkeypatch, cells_in_memory, step, count, window):
+    monkeypatch.setattr(staging, "CELLS_IN_MEMORY", cells_in_memory)
     path = save(log(range(0, step * count, step), range(count)))
     assert summarize(path) == summarize(path, window)
     assert f"the windows are {window} long" in caplog.text

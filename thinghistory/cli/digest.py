@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from thinghistory.core.errors import InvalidValueError, StorageError
+from thinghistory.core.hints import printable
 
 if TYPE_CHECKING:
     from thinghistory.store import HistoryStore
@@ -133,4 +134,4 @@ def _print_table(columns: list[str], rows: list[Any]) -> None:
 
 def _cell(value: object) -> str:
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return printable(text)

@@ -117,20 +117,23 @@ def summarize(
     """
     import attrs
 
+    from thinghistory.files.file_history import FileHistory
     from thinghistory.files.inputs import Inputs
     from thinghistory.files.results import Destination, terminal_report
-    from thinghistory.files.summary import staged, streamed
+    from thinghistory.files.summary import for_a_screen
 
     destination = Destination(form, output, plot, [Path(file) for file in files])
     asked = _parameters(context, aggregated=True)
-    inputs = Inputs([*files], _read_options(context), asked.properties)
-    with terminal_report() as report:
-        if not plot and (batch := streamed(inputs, asked, report)) is not None:
-            destination.write([batch], report)
-            return
-        with staged(inputs, asked, report, pick_window=window is None) as (selection, parameters):
-            destination.draw(selection, attrs.evolve(asked, timezone=inputs.zone), report)
-            destination.write(selection.scan(parameters), report)
+    with (
+        terminal_report() as report,
+        Inputs([*files], _read_options(context), report, asked.properties) as inputs,
+        FileHistory(inputs) as history,
+    ):
+        parameters = for_a_screen(history, asked) if window is None else asked
+        if plot:
+            history.extent()  # reading the files tells their zone
+            destination.draw(history, attrs.evolve(asked, timezone=inputs.zone), report)
+        destination.write(history.scan(parameters), report)
 
 
 @app.command("import")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Protocol
 
 import attrs
 
@@ -20,6 +21,15 @@ _ROUND = {name: duration_ns(name, "window") for name in _FIXED.split()}
 _ROUND |= {"1mo": 30 * DAY, "3mo": 91 * DAY, "1y": 365 * DAY, "10y": 3652 * DAY}
 
 
+class History(Protocol):
+    """A recorder's history, or that in files."""
+
+    def scan(self, parameters: HistoryParameters) -> Iterator[HistoryBatch]: ...
+
+    def extent(self) -> tuple[int, int]:
+        """The nanoseconds from the first value to the last, and the most values that a property has."""
+
+
 @attrs.frozen
 class Selection:
     """The arguments of `Recorder.scan`."""
@@ -33,7 +43,6 @@ class Selection:
         return self.recorder.scan(self.things, parameters, start=self.start, end=self.end)
 
     def extent(self) -> tuple[int, int]:
-        """The nanoseconds from the first value to the last, and the most values that a property has."""
         totals = HistoryBatch.concat(self.scan(HistoryParameters(properties=["*.N"])))
         if not totals:
             return 0, 0

@@ -6,7 +6,7 @@ is kept: the history itself is compared, so overlapping exports and an interrupt
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from thinghistory.formats.options import ReadOptions, read_options
 from thinghistory.recording.recorder import Recorder
 
 _MOST_BYTES_A_VALUE = 24  # of a number in memory, with its time and its order
+_MARGIN_BYTES = 1 << 20  # for what a directory holds beside the values
 
 
 @attrs.frozen
@@ -47,7 +48,7 @@ def importing(
     recorder: Recorder, files: list[File], options: ReadOptions, report: Report
 ) -> Iterator[Imported]:
     for file in files:
-        with _staged(Inputs([file], options), report, on_disk=recorder.directory is not None) as source:
+        with Inputs([file], options, report) as inputs, _staged(inputs, recorder) as source:
             total = source.status()["history"]["samples"]
             _check_room(recorder, source, file)
             added = read = 0
@@ -60,21 +61,29 @@ def importing(
 
 
 @contextmanager
-def _staged(inputs: Inputs, report: Report, *, on_disk: bool) -> Iterator[Recorder]:
-    """The file in the form that it will take, so that its size is known: on disk, closing compresses it."""
-    with stage(inputs, report, on_disk=on_disk) as source:
-        if not on_disk:
-            yield source
-            return
-        source.close()
-        with Recorder(source.directory, read_only=True) as compressed:
-            yield compressed
+def _staged(inputs: Inputs, target: Recorder) -> Iterator[Recorder]:
+    """The file, in the form that it will take if its size may matter: on disk, closing compresses it."""
+    with ExitStack() as cleanup:
+        source = cleanup.enter_context(stage(inputs.tables()))
+        size = source.status()["history"]["bytes"]
+        if target.directory and not source.directory and 2 * size + _MARGIN_BYTES > _room(target):
+            cleanup.close()
+            source = cleanup.enter_context(stage(inputs.tables(), on_disk=True))
+        if target.directory and source.directory:
+            source.close()
+            source = cleanup.enter_context(Recorder(source.directory, read_only=True))
+        yield source
+
+
+def _room(recorder: Recorder) -> int:
+    history = recorder.status()["history"]
+    return int(max(history["limit"] - history["bytes"], 0))
 
 
 def _check_room(recorder: Recorder, source: Recorder, file: File) -> None:
     """Refuses a file that would push older history out."""
     history, staged = recorder.status()["history"], source.status()["history"]
-    room, size = max(history["limit"] - history["bytes"], 0), staged["bytes"]
+    room, size = _room(recorder), staged["bytes"]
     if source.directory and not recorder.directory:  # a large file is staged on disk in any case
         size = staged["samples"] * _MOST_BYTES_A_VALUE
     if size <= room:

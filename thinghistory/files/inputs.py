@@ -1,10 +1,11 @@
-"""The files of one command, as one stream of rows."""
+"""The files of one command, as one stream of rows that can be read any number of times."""
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
-
-import attrs
+from typing import Self
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.hints import nearest
@@ -14,6 +15,7 @@ from thinghistory.files.report import Report
 from thinghistory.formats.ahead import ahead
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.reading import read_file
+from thinghistory.formats.source import path_of
 from thinghistory.formats.writing import property_of
 
 File = str | os.PathLike[str]
@@ -26,36 +28,49 @@ def listed(files: File | Iterable[File]) -> list[File]:
     return found
 
 
-@attrs.define
 class Inputs:
-    """Only properties that `patterns` may select are read. A pattern that selects none is a mistake."""
+    """Only properties that `patterns` may select are read. A pattern that selects none is a mistake.
 
-    files: list[File]
-    options: ReadOptions
-    patterns: tuple[str, ...] | None = None
-    _zones: set[str | None] = attrs.Factory(set)
-    _matches: dict[str, list[str]] = attrs.Factory(dict)
+    Each note is reported once, and the copies of pipes last until it is left as a context manager.
+    """
+
+    def __init__(
+        self, files: list[File], options: ReadOptions, report: Report, patterns: tuple[str, ...] | None = None
+    ) -> None:
+        self.files, self.options, self.report, self.patterns = files, options, report, patterns
+        self._note = cache(report.note)
+        self._cleanup = ExitStack()
+        self._paths: dict[int, Path] = {}
+        self._zones: set[str | None] = set()
+        self._matches: dict[str, list[str]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
 
     @property
     def zone(self) -> str | None:
         """The zone of the output: `--tz`, or else that of the headers read so far, if they agree."""
         return self.options.tz or (next(iter(self._zones)) if len(self._zones) == 1 else None)
 
-    @property
-    def repeatable(self) -> bool:
-        return all(file != "-" and Path(file).is_file() for file in self.files)
-
-    def rows(self, report: Report) -> Iterator[tuple[Rows, float]]:
+    def rows(self) -> Iterator[tuple[Rows, float]]:
         """Each table, with the share of the files that has been read."""
-        return ahead(self._rows(report))
+        return ahead(self._rows())
 
-    def _rows(self, report: Report) -> Iterator[tuple[Rows, float]]:
+    def tables(self) -> Iterator[Rows]:
+        return (rows for rows, _ in self.rows())
+
+    def _rows(self) -> Iterator[tuple[Rows, float]]:
         for number, file in enumerate(self.files):
-            with read_file(file, self.options, report.note, self._wanted) as reading:
+            if number not in self._paths:
+                self._paths[number] = path_of(file, self._cleanup)
+            with read_file(file, self._paths[number], self.options, self._note, self._wanted) as reading:
                 self._zones.add(reading.zone)
                 for rows, part in reading.parts:
                     done = (number + part) / len(self.files)
-                    report.progress(f"reading {Path(file).name}", done)
+                    self.report.progress(f"reading {Path(file).name}", done)
                     yield rows, done
         for pattern in self.patterns or ():
             if self._matches and not any(pattern in found for found in self._matches.values()):

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.rows import Rows
+from thinghistory.core.table import changes
 from thinghistory.formats.pivot import codes
 from thinghistory.formats.writing import pieces
 from thinghistory.recording.recorder import Recorder
@@ -30,10 +31,7 @@ def new_values(source: Recorder, target: Recorder) -> Iterator[tuple[list[Rows],
             if shared
             else ()
         )
-        yield (
-            _without(tables, _tables(known)),
-            count_values(tables),
-        )
+        yield _without(tables, _tables(known)), count_values(tables)
 
 
 def count_values(tables: Sequence[Rows]) -> int:
@@ -70,7 +68,7 @@ def _without(tables: list[Rows], known: Iterator[Rows]) -> list[Rows]:
         their_hashes, their_times, _ = _sorted_identities([rows])
         at = np.searchsorted(hashes[:-1], their_hashes)
         np.add.at(counts, at[(hashes[at] == their_hashes) & (times[at] == their_times)], 1)
-    starts = np.searchsorted(hashes, hashes)
+    starts = np.maximum.accumulate(np.arange(len(hashes)) * changes(hashes))
     new = np.empty(len(hashes), bool)
     new[order] = np.arange(len(hashes)) - starts >= counts[starts]
     return [rows for rows in _masked(tables, new) if rows.columns]
@@ -91,8 +89,15 @@ def _masked(tables: list[Rows], new: NDArray[np.bool_]) -> Iterator[Rows]:
 
 def _sorted_identities(tables: list[Rows]) -> tuple[NDArray[np.uint64], NDArray[np.int64], NDArray[np.intp]]:
     hashes, times = map(np.concatenate, zip(*chain.from_iterable(map(_identities, tables)), strict=True))
-    order = np.argsort(hashes)
+    order = _order_of(hashes)
     return hashes[order], times[order], order
+
+
+def _order_of(hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """A quicker `argsort`: `sort` orders the high bits with the positions below them, and little is left."""
+    low = np.uint64((1 << len(hashes).bit_length()) - 1)
+    nearly = (np.sort(hashes & ~low | np.arange(len(hashes), dtype=np.uint64)) & low).astype(np.intp)
+    return nearly[np.argsort(hashes[nearly], kind="stable")]
 
 
 def _identities(rows: Rows) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.int64]]]:

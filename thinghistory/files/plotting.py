@@ -13,7 +13,7 @@ from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.hints import needs_extra
 from thinghistory.core.parameters import SUFFIXES, HistoryParameters, Months
 from thinghistory.core.times import span_ns, zone
-from thinghistory.files.extent import Selection, round_window
+from thinghistory.files.extent import History, round_window
 from thinghistory.formats.display import printable
 from thinghistory.formats.writing import pieces, property_of
 
@@ -42,16 +42,16 @@ def check_target(path: Path) -> None:
         raise InvalidValueError(f"--plot: there is no directory {str(path.parent)!r}")
 
 
-def figure(selection: Selection, parameters: HistoryParameters, note: Callable[[str], None]) -> "Figure":
+def figure(history: History, parameters: HistoryParameters, note: Callable[[str], None]) -> "Figure":
     """Without a window in `parameters` it picks one. It draws their first aggregate but min, max and n."""
     aggregate = next((each for each in parameters.compute if each not in ("min", "max", "n")), "avg")
     parameters = attrs.evolve(
         parameters,
-        sampling_window=_window(selection, parameters.sampling_window),
+        sampling_window=_window(history, parameters.sampling_window),
         compute=[aggregate, "min", "max"],
         properties=parameters.properties and list(map(property_of, parameters.properties)),
     )
-    traces = _traces(selection, parameters, SUFFIXES[aggregate], note)
+    traces = _traces(history, parameters, SUFFIXES[aggregate], note)
     if not traces:
         raise InvalidValueError("--plot: there are no numbers to draw")
     window = parameters.to_dict()["sampling_window"]
@@ -69,20 +69,20 @@ def save(picture: "Figure", path: Path) -> None:
         picture.savefig(path, dpi=110)
 
 
-def _window(selection: Selection, asked: Any) -> Any:
-    span, values = selection.extent()
+def _window(history: History, asked: Any) -> Any:
+    span, values = history.extent()
     if isinstance(asked, Months) or (asked and span < _MAX_WINDOWS * span_ns(asked)):
         return asked
     return round_window(span, values // 2, _USUAL_WINDOWS)
 
 
 def _traces(
-    selection: Selection, parameters: HistoryParameters, suffix: str, note: Callable[[str], None]
+    history: History, parameters: HistoryParameters, suffix: str, note: Callable[[str], None]
 ) -> dict[str, dict[str, Trace]]:
     parts: dict[str, dict[str, list[Trace]]] = defaultdict(lambda: defaultdict(list))
     properties: dict[str, int] = {}
     things: dict[str, int] = {}
-    for batch, arrays in pieces(selection.scan(parameters)):
+    for batch, arrays in pieces(history.scan(parameters)):
         for name in (key.removesuffix(suffix) for key in arrays if key.endswith(suffix)):
             if properties.setdefault(name, len(properties)) >= MAX_PROPERTIES:
                 continue

@@ -13,7 +13,7 @@ from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.files import plotting
-from thinghistory.files.extent import Selection
+from thinghistory.files.extent import History
 from thinghistory.files.report import Report
 from thinghistory.formats import display, writing
 
@@ -59,9 +59,9 @@ class Destination:
             )
         return ending.replace("txt", "table")
 
-    def draw(self, selection: Selection, parameters: HistoryParameters, report: Report) -> None:
+    def draw(self, history: History, parameters: HistoryParameters, report: Report) -> None:
         if self._plot:
-            plotting.save(plotting.figure(selection, parameters, report.note), self._plot)
+            plotting.save(plotting.figure(history, parameters, report.note), self._plot)
 
     def write(self, batches: Iterable[HistoryBatch], report: Report) -> None:
         with ExitStack() as cleanup:

@@ -8,8 +8,6 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from thinghistory.core.rows import Rows
-from thinghistory.files.inputs import Inputs
-from thinghistory.files.report import Report
 from thinghistory.recording.clock import ManualClock
 from thinghistory.recording.recorder import Recorder
 
@@ -17,14 +15,17 @@ CELLS_IN_MEMORY = 16_000_000
 _NO_LIMIT = 1 << 62
 
 
+def count_cells(rows: Rows) -> int:
+    return np.size(rows.times) * (len(rows.columns) + 2)
+
+
 @contextmanager
-def stage(inputs: Inputs, report: Report, *, on_disk: bool = False) -> Iterator[Recorder]:
+def stage(tables: Iterator[Rows], *, on_disk: bool = False) -> Iterator[Recorder]:
     """Small files stay in memory. Others go to a temporary directory, so that memory stays flat."""
-    tables = (rows for rows, _ in inputs.rows(report))
     first, cells = deque[Rows](), 0
     while not on_disk and (rows := next(tables, None)):
         first.append(rows)
-        cells += np.size(rows.times) * (len(rows.columns) + 2)
+        cells += count_cells(rows)
         on_disk = cells > CELLS_IN_MEMORY
     with ExitStack() as cleanup:
         directory = (

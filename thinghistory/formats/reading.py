@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import attrs
@@ -14,7 +14,7 @@ from thinghistory.core.rows import Rows
 from thinghistory.formats import delimited, json_records, line_grammar, line_protocol, parquet
 from thinghistory.formats.bad_rows import BadRows
 from thinghistory.formats.options import ReadOptions
-from thinghistory.formats.source import MAX_LINE, Block, Source, open_source
+from thinghistory.formats.source import MAX_LINE, Block, Source
 from thinghistory.formats.table import Table
 from thinghistory.formats.table_rows import TableReader
 
@@ -43,11 +43,12 @@ class Reading:
 @contextmanager
 def read_file(
     name: str | os.PathLike[str],
+    path: Path,
     options: ReadOptions,
     note: Callable[[str], None],
-    wanted: Callable[[str], bool] = bool,
+    wanted: Callable[[str], bool],
 ) -> Iterator[Reading]:
-    """Opens a file, or standard input for `-`. Every error and note starts with its name.
+    """Opens the file `name`, whose content is at `path`. Every error and note starts with its name.
 
     Properties that are not `wanted` are left out.
     """
@@ -57,7 +58,8 @@ def read_file(
         note(f"{shown}: {text}")
 
     try:
-        with open_source(name, options.encoding) as source:
+        with ExitStack() as cleanup:
+            source = Source(path, options.encoding, cleanup)
             unzipped = Path(re.sub(r"(?i)(?<=.)\.gz$", "", Path(name).name))
             if (table := _table(source, unzipped.suffix.lower(), options)) is None:
                 yield Reading(_points(source, options, named, wanted))

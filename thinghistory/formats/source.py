@@ -94,21 +94,21 @@ class Source:
                 raise InvalidValueError(f"its gzip data is damaged or cut short ({error})") from None
 
 
-@contextmanager
-def open_source(name: str | os.PathLike[str], encoding: str | None = None) -> Iterator[Source]:
+def path_of(name: str | os.PathLike[str], cleanup: ExitStack) -> Path:
     """`-` is standard input. A pipe is copied to a temporary file, as a later row may settle an earlier."""
     path = Path(name)
-    with ExitStack() as cleanup:
-        if name == "-":
-            path = _spooled(sys.stdin.buffer, cleanup)
-        elif not path.exists():
-            raise InvalidValueError("there is no such file")
-        elif path.is_dir():
-            raise InvalidValueError(f"it is a directory; name the files in it, such as {path / '*.csv'}")
-        elif not path.is_file():
-            with path.open("rb") as pipe:
-                path = _spooled(pipe, cleanup)
-        yield Source(path, encoding, cleanup)
+    if name == "-":
+        return _spooled(sys.stdin.buffer, cleanup)
+    if not path.exists():
+        raise InvalidValueError(f"{os.fspath(name)}: there is no such file")
+    if path.is_dir():
+        raise InvalidValueError(
+            f"{os.fspath(name)}: it is a directory; name the files in it, such as {path / '*.csv'}"
+        )
+    if path.is_file():
+        return path
+    with path.open("rb") as pipe:
+        return _spooled(pipe, cleanup)
 
 
 def _spooled(stream: IO[bytes] | io.BufferedIOBase, cleanup: ExitStack) -> Path:

@@ -1,0 +1,123 @@
+"""The history that is in files, whatever their size and the order of their rows.
+
+Where the windows are few, a consumer holds them all open while the files are read, and no raw value needs to
+be kept: reading a large file again is quicker than storing it. Otherwise the values are staged.
+"""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Self
+
+import attrs
+import numpy as np
+
+from thinghistory.core.batch import HistoryBatch
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.recipe import Recipe
+from thinghistory.core.rows import Rows
+from thinghistory.core.times import EARLIEST, LATEST
+from thinghistory.files import staging
+from thinghistory.files.extent import Selection
+from thinghistory.files.inputs import Inputs
+from thinghistory.recording.clock import ManualClock
+from thinghistory.recording.recorder import Recorder
+
+MOST_OPEN_WINDOWS = 90_000
+_MOST_OPEN_CELLS = 1_000_000
+
+
+class FileHistory:
+    """Its entries are in the zone of `inputs`. What is staged lasts until it is left as a context manager."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self._cleanup = ExitStack()
+        self._staged: Selection | None = None
+        self._extent: tuple[int, int] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def scan(self, parameters: HistoryParameters) -> Iterator[HistoryBatch]:
+        if not self._staged and (batch := _streamed(self.inputs, parameters)) is not None:
+            return iter([batch])
+        staged = self._staged or self._stage(self.inputs.tables())
+        return staged.scan(attrs.evolve(parameters, timezone=self.inputs.zone))
+
+    def extent(self) -> tuple[int, int]:
+        self._extent = self._extent or self._measure()
+        return self._extent
+
+    def _measure(self) -> tuple[int, int]:
+        """Small files are staged on the way. In large ones, a thing's rows count for its values."""
+        kept, cells, counts, start, end = deque[Rows](), 0, Counter[str](), LATEST, EARLIEST
+        for rows in self.inputs.tables():
+            kept.append(rows)
+            if (cells := cells + staging.count_cells(rows)) > staging.CELLS_IN_MEMORY:
+                while kept:
+                    for thing, count, first, last in _spans(kept.popleft()):
+                        counts[thing] += count
+                        start, end = min(start, first), max(end, last)
+        if counts:
+            return end + 1 - start, max(counts.values())
+        return self._stage(kept.popleft() for _ in range(len(kept))).extent()
+
+    def _stage(self, tables: Iterator[Rows]) -> Selection:
+        recorder = self._cleanup.enter_context(staging.stage(tables))
+        if not recorder.things():
+            raise InvalidValueError(
+                f"{', '.join(map(str, self.inputs.files))}: no row has both a time and a value"
+            )
+        self._staged = Selection(recorder)
+        return self._staged
+
+
+def _streamed(inputs: Inputs, parameters: HistoryParameters) -> HistoryBatch | None:
+    """The entries, or `None` where they need staging. The clock stands still, so no window closes early."""
+    if not parameters.sampling_window:
+        return None
+    needs_order, latest = Recipe.of(parameters).carries, dict[str, int]()
+    consumer = zone = None
+    with Recorder(clock=ManualClock(0), history_limit=1) as recorder:
+        for rows, done in inputs.rows():
+            if consumer is None:
+                zone = inputs.zone
+                consumer = recorder.register("*", attrs.evolve(parameters, timezone=zone))
+            for thing, _, first, last in _spans(rows) if needs_order else ():
+                if first < latest.get(thing, EARLIEST):
+                    return None
+                latest[thing] = last
+            recorder.extend(rows)
+            if _has_too_many_windows(recorder, done) or consumer.get_thing_history(1):
+                return None
+        if consumer is None or zone != inputs.zone:
+            return None
+        recorder.close_windows()
+        return consumer.get_thing_history(0)
+
+
+def _has_too_many_windows(recorder: Recorder, done: float) -> bool:
+    """Whether it will have, if the rest of the files is like the share `done`."""
+    status = recorder.status()
+    windows = status["open_windows"] / max(done, 0.01)
+    return bool(
+        windows > MOST_OPEN_WINDOWS or windows * status["properties"] > _MOST_OPEN_CELLS * status["things"]
+    )
+
+
+def _spans(rows: Rows) -> list[tuple[str, int, int, int]]:
+    """Each thing, with the number of its rows and their first and last time."""
+    times = np.asarray(rows.times).view(np.int64)
+    if isinstance(rows.things, str):
+        return [(rows.things, len(times), int(times.min()), int(times.max()))]
+    index, size = np.asarray(rows.thing_index), len(rows.things)
+    counts, first, last = np.bincount(index, minlength=size), np.full(size, LATEST), np.full(size, EARLIEST)
+    np.minimum.at(first, index, times)
+    np.maximum.at(last, index, times)
+    spans = zip(rows.things, counts.tolist(), first.tolist(), last.tolist(), strict=True)
+    return [span for span in spans if span[1]]
