@@ -117,7 +117,7 @@ def read(source: Source, recipe: Recipe, series: Array, start: int, end: int) ->
 def _updates(source: Source, recipe: Recipe, series: Array, start: int, end: int) -> Iterator[Entries]:
     last = no_samples(int(series[-1]) + 1 if recipe.parameters.changes_only else 0)
     for low, high in source.history.slices(series, start, end):
-        samples = source.samples(series, low, high).sorted("time", "order", "series")
+        samples = source.samples(series, low, high, by_arrival=True).sorted("time")
         if recipe.parameters.changes_only:
             samples = changed(samples, last)
         if len(samples):

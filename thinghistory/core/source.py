@@ -38,8 +38,8 @@ class Source:
             return blocks
         return [seen for b in blocks for seen in b.where(b.order >= b.per_row(self.floors[b.things]))]
 
-    def samples(self, series: Array, start: int, end: int) -> Table:
-        samples = samples_of(self.blocks(series, start, end))
+    def samples(self, series: Array, start: int, end: int, *, by_arrival: bool = False) -> Table:
+        samples = samples_of(self.blocks(series, start, end), by_arrival=by_arrival)
         if self.hidden is None:
             return samples
         return samples[(samples.order < self.hidden[0]) | (samples.time >= self.hidden[1][samples.series])]

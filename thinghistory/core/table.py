@@ -79,6 +79,8 @@ def arrange(*keys: Array) -> Array | slice:
     if is_sorted(*keys):
         return slice(None)
     index = stable_order(keys[0])
+    if len(keys) == 1:
+        return index
     if is_sorted(*(key[index[:64]] for key in keys)) and is_sorted(*(key[index] for key in keys)):
         return index
     if (

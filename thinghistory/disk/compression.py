@@ -11,7 +11,7 @@ from thinghistory.core.block import Block
 from thinghistory.core.table import Array, Table
 from thinghistory.core.values import FLOAT
 
-_CONFIG = ChunkConfig()
+_CONFIG = ChunkConfig(compression_level=6)  # on a page, the default takes thrice the time to save 0.3%
 
 
 def _squeeze(column: Array) -> bytes:
