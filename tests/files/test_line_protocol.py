@@ -126,3 +126,21 @@ def test_any_text_is_read_or_refused_by_line(pieces):
     if b'"' not in data:
         assert len(updates(tables)) + len(bad) == len(lines)
     assert all(1 <= line <= data.count(b"\n") + 1 for line in bad)
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(
+        st.sampled_from(["m v=1", "m,a=1 v=t,w=2i", " 1", " -5", "\n", "\n", " ", ",w=1e999", "é"]),
+        max_size=8,
+    )
+)
+def test_tidy_text_means_the_same_as_with_a_comment(pieces):
+    def outcome(text):
+        bad = []
+        tables = parse(
+            text.encode(), now_ns=0, first_line=3, on_bad_lines=lambda lines, why: bad.append((*lines, why))
+        )
+        return typed(updates(tables)), bad
+
+    assert outcome("".join(pieces)) == outcome("".join(pieces) + "\n# end")

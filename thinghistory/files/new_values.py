@@ -97,7 +97,7 @@ def _order_of(hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
     """A quicker `argsort`: `sort` orders the high bits with the positions below them, and little is left."""
     low = np.uint64((1 << len(hashes).bit_length()) - 1)
     nearly = (np.sort(hashes & ~low | np.arange(len(hashes), dtype=np.uint64)) & low).astype(np.intp)
-    return nearly[np.argsort(hashes[nearly], kind="stable")]
+    return np.take(nearly, np.argsort(hashes[nearly], kind="stable"))
 
 
 def _identities(rows: Rows) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.int64]]]:

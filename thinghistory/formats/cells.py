@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from thinghistory.formats.numerals import Numerals
 from thinghistory.formats.pivot import codes
-from thinghistory.formats.table import clean_text
+from thinghistory.formats.table import clean_text, greatest_size
 
 _LOW_MARKERS = (-127, -200, -999, -999.9, -7999, -9999)
 _HIGH_MARKERS = (7999,)
@@ -87,8 +87,7 @@ class CellReader:
             if whole.null_count() == numbers.null_count():
                 return whole
             self._fractional.add(name)
-        sizes = (abs(each) for each in (numbers.min(), numbers.max()) if isinstance(each, float))
-        fits = max(sizes, default=0) < _EXACT_FLOATS
+        fits = greatest_size(numbers) < _EXACT_FLOATS
         return numbers if fits or not _too_long(texts, numbers).any() else None
 
     def _each(self, name: str, texts: pl.Series, counts: NDArray[np.intp]) -> Column:

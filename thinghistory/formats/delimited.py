@@ -102,7 +102,7 @@ def _cut_regular(data: bytes, separator: str, width: int) -> pl.DataFrame | None
     schema = {str(position): pl.String for position in range(width)}
     try:
         return pl.read_csv(data, has_header=False, separator=separator, schema=schema)
-    except pl.exceptions.PolarsError:  # a row with too many cells
+    except (pl.exceptions.PolarsError, OSError):  # a row with too many cells, or "x^" taken for zlib data
         return None
 
 

@@ -3,6 +3,7 @@
 import polars as pl
 
 from thinghistory.core.times import DAY, LIMIT
+from thinghistory.formats.table import greatest_size
 
 UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 LATEST_NS = LIMIT - 2 * DAY  # what the recorder takes, less a margin for offsets from UTC
@@ -15,6 +16,8 @@ def counted_ns(counts: pl.Series, unit_ns: int | None) -> pl.Series:
     With no unit, each count takes the one of s, ms, µs and ns that puts it after 1973.
     Fractions are rounded to the microsecond, as floats hold no more.
     """
+    if unit_ns and counts.dtype == pl.Int64 and greatest_size(counts) * unit_ns <= LATEST_NS:
+        return counts * unit_ns if unit_ns > 1 else counts
     count = pl.col(counts.name)
     unit = pl.lit(unit_ns, pl.Int64)
     if unit_ns is None:

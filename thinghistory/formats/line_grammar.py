@@ -18,6 +18,7 @@ VALUE = rf'(?:-?[0-9]+i|[0-9]+u|{FLOAT}|{"|".join(sorted(TRUE + FALSE, reverse=T
 FIELD = rf"{NAME}={VALUE}"
 
 POINT = rf"{SERIES} +{FIELD}(?:,{FIELD})*(?: +-?[0-9]+)?"
+TIDY_POINTS = rf"^(?:{SERIES} {FIELD}(?:,{FIELD})*(?: -?[0-9]+)?\n)+$"  # no blank line, and no padding
 UNFINISHED_POINT = rf"(?m:^)[ \t]*{SERIES} +(?:{FIELD},)*{NAME}={OPEN_STRING}\z"
 
 

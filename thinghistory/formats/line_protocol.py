@@ -4,6 +4,7 @@ The thing is the series key with its tags sorted, and the fields are its propert
 types exactly, and each thing's points keep their order.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -17,6 +18,7 @@ from thinghistory.core.rows import Rows
 from thinghistory.formats import line_grammar as grammar
 from thinghistory.formats.epochs import UNIT_NS, counted_ns
 from thinghistory.formats.pivot import Cells, codes, pivot
+from thinghistory.formats.table import greatest_size
 
 PRECISIONS = UNIT_NS | {"n": 1, "u": 10**3, "µ": 10**3, "m": 60 * 10**9, "h": 3600 * 10**9}
 
@@ -45,11 +47,12 @@ def parse(
     """
     if precision is not None and precision not in PRECISIONS:
         raise InvalidValueError(f"precision must be one of ns, us, ms, s, m and h, not {precision!r}")
-    lines = _valid_lines(_decode(data, first_line), first_line, on_bad_lines)
-    if lines.is_empty():
+    text, plain = _decode(data, first_line), b"\\" not in data and b'"' not in data
+    if not plain or (points := _tidy_points(text, first_line)) is None:
+        points = _split_points(_valid_lines(text, first_line, on_bad_lines))
+    if points.is_empty():
         return []
-    plain = b"\\" not in data and b'"' not in data
-    points = _stamped(_split_points(lines), precision, now_ns, on_bad_lines)
+    points = _stamped(points, precision, now_ns, on_bad_lines)
     cells = _cells(points, plain, on_bad_lines)
     thing_index, series = codes(points["series"])
     things: dict[str, int] = {}
@@ -63,6 +66,18 @@ def _decode(data: bytes, first_line: int) -> str:
     except UnicodeDecodeError as error:
         line = first_line + data.count(b"\n", 0, error.start)
         raise InvalidValueError(f"line {line}: it is not UTF-8 text") from None
+
+
+def _tidy_points(text: str, first_line: int) -> pl.DataFrame | None:
+    """`_split_points` in half the time, for text as programs write it. It must have no quote or escape."""
+    if any(mark in text for mark in "#\t\r"):
+        return None
+    whole = pl.Series([text if text.endswith("\n") else text + "\n"])
+    if not whole.str.contains(grammar.TIDY_POINTS)[0]:
+        return None
+    parts = pl.first().str.split("\n").explode().str.splitn(" ", 3)
+    named = parts.struct.rename_fields(["series", "fields", "stamp"]).struct.unnest()
+    return whole.to_frame().select(named).head(-1).with_row_index("line", first_line)
 
 
 def _valid_lines(text: str, first_line: int, on_bad_lines: OnBadLines) -> pl.DataFrame:
@@ -136,7 +151,7 @@ def _cells(points: pl.DataFrame, plain: bool, on_bad_lines: OnBadLines) -> Cells
     """Every field of every point. In `plain` text, no delimiter is escaped or quoted."""
     lists = points["fields"].str.split(",") if plain else points["fields"].str.extract_all(grammar.FIELD)
     rows = np.repeat(np.arange(len(lists)), lists.list.len().to_numpy())
-    fields = lists.explode().drop_nulls()
+    fields = lists.explode(empty_as_null=False)
     if plain:
         names, texts = fields.str.splitn("=", 2).struct.unnest()
     else:
@@ -175,7 +190,8 @@ def _typed(texts: pl.Series) -> Iterator[tuple[NDArray[np.intp], NDArray[Any]]]:
     positions = np.arange(len(texts))
     for read in _READERS:
         values = read(texts)
-        if values.dtype.is_float() and (infinite := values.is_infinite()).any():
+        if values.dtype.is_float() and greatest_size(values) == math.inf:
+            infinite = values.is_infinite()
             values = values.set(infinite, None)
             texts = texts.set(infinite.fill_null(False), "")
         if not values.has_nulls():

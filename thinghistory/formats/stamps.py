@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.formats import date_order, spellings
-from thinghistory.formats.epochs import LATEST_NS, UNIT_NS, counted_ns
+from thinghistory.formats.epochs import UNIT_NS, counted_ns
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.spellings import Spelling
 from thinghistory.formats.table import Chunk, Table, clean_text
@@ -179,13 +179,7 @@ class Stamps:
 def _readings(cells: pl.Series, form: str) -> pl.Series:
     """Nanoseconds on the clock. Asked for those, Polars wraps around silently outside 1678 to 2262."""
     coarse = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False).to_physical()
-    if (
-        max(abs(each) for each in (coarse.min(), coarse.max(), 0) if isinstance(each, int)) * 1000
-        <= LATEST_NS
-    ):
-        readings = coarse * 1000
-    else:
-        readings = counted_ns(coarse, 1000)
+    readings = counted_ns(coarse, 1000)
     if "%9f" in form or ("%.f" in form and cells.str.contains(r"\.[0-9]{7}").any()):
         fine = cells.str.to_datetime(form, time_unit="ns", strict=False, cache=False).to_physical()
         return fine.zip_with(readings.is_not_null(), readings)

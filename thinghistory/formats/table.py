@@ -91,6 +91,12 @@ def check_width(columns: int) -> None:
         raise InvalidValueError(f"it has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
+def greatest_size(numbers: pl.Series) -> float:
+    """The greatest absolute value, or 0 if there is none."""
+    ends = (numbers.min(), numbers.max())
+    return max((abs(each) for each in ends if isinstance(each, int | float)), default=0)
+
+
 def clean_text(cells: pl.Series) -> pl.Series:
     """Cells as text without padding, spelled alike on every system. A blank one is null."""
     text = pl.first().cast(pl.String).str.replace_all("[\xa0\u202f]", " ").str.strip_chars()

@@ -127,8 +127,8 @@ def _typed_columns(batch: HistoryBatch, arrays: Arrays) -> Columns:
 def _series(cells: NDArray[Any], text: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """`text` is applied to the cells that are text, and not to a number that stands among them."""
     if cells.dtype != object:
-        series = pl.Series(np.ma.getdata(cells))
-        return series.set(pl.Series(np.ma.getmaskarray(cells)), None) if np.ma.is_masked(cells) else series
+        series = pl.Series(np.asarray(cells))
+        return series.set(pl.Series(np.ma.getmaskarray(cells)), None) if hasattr(cells, "mask") else series
     values = cells.tolist()
     kinds = set(map(type, values)) - {type(None)}
     if not kinds:
