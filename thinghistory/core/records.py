@@ -45,6 +45,14 @@ def encode(layout: int, time_ns: int, bits: Sequence[int], packed: bytes, flags:
     return struct.pack(f"<8sq{len(bits)}q{len(packed) + padding}s", head, time_ns, *bits, packed)
 
 
+def encode_apart(
+    layouts: Sequence[int], time_ns: int, bits: Sequence[int], packed: Sequence[bytes | None]
+) -> bytes:
+    """One update as a record for each value."""
+    parts = zip(layouts, bits, packed, [CONTINUED] * (len(layouts) - 1) + [0], strict=True)
+    return b"".join(encode(layout, time_ns, [word], text or b"", flag) for layout, word, text, flag in parts)
+
+
 def _starts(words: Array) -> Array:
     """Where each record starts, as far as they follow one another without a break."""
     starts = np.flatnonzero(words.view("<u2")[3::4] == _MAGIC)

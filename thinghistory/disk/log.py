@@ -113,10 +113,7 @@ class Log:
                 if isinstance(piece, _VITAL):
                     echoes.append(payload)
                 at = self._put(file, at, [payload] * (1 + isinstance(piece, _VITAL)), spare)
-            while (
-                self._echoes
-                and self._echoes[0][0] < at < self._allocated - spare - len(self._echoes[0][1]) - 99
-            ):
+            while self._echo_due(at, spare):
                 at = self._put(file, at, [self._echoes.popleft()[1]], 0)
         except BaseException:
             self._undo(file)
@@ -124,6 +121,11 @@ class Log:
         self._echoes.extend((at + _ECHO_DISTANCE, payload) for payload in echoes)
         self.folds += any(isinstance(op, ops.Records | ops.Extend) for op in transaction)
         self.size, self._end, self.serial = self.size + at - self._end, at, self.serial + len(pieces)
+
+    def _echo_due(self, at: int, spare: int) -> bool:
+        """A vital frame's third copy goes far enough on that no one bad page takes all, if there is room."""
+        due, payload = self._echoes[0] if self._echoes else (at, b"")
+        return due < at and at + frames.OVERHEAD + len(payload) + spare <= self._allocated
 
     def _put(self, file: FileIO, at: int, payloads: list[bytes], spare: int) -> int:
         data = b""
@@ -186,7 +188,9 @@ class Log:
                 raise
             with self._lock:
                 self.synced = max(self.synced, serial)
-                self._new_file = self._file is not file
+                self._new_file, self._retired = self._file is not file, self._retired[len(retired) :]
+            for each in retired:
+                each.close()
 
     def rotate(self) -> Mark:
         """Starts the file that follows a checkpoint of the state as it is now."""
@@ -194,7 +198,10 @@ class Log:
             system.allocate(file, len(frames.HEADER), len(frames.HEADER) + self.reserve)
             if self._owed:
                 self.usable = False  # the checkpoint will have them, and nothing may overtake it
-            self._retired += filter(None, [self._file])
+            if self._file:
+                self._retired.append(self._file)
+                with suppress(OSError):  # the reserve moves on, even if the checkpoint then fails
+                    system.truncate(self._file, self._end)
             self._file, self._end, self._new_file = file, len(frames.HEADER), True
             self._allocated, self._dirty_to = self._end + self.reserve, 0
             self._echoes.clear()

@@ -49,16 +49,11 @@ def replay(logs: Mapping[str, bytes], after: int, makers: Mapping[str, Callable[
             if payload is not None:
                 serial, mark, more, op = codec.decode(payload, makers)
                 found.setdefault(serial, (more, op))
-                result.end, result.size, synced, latest = (
-                    end,
-                    result.size + end - start,
-                    max(synced, mark),
-                    max(latest, serial),
-                )
+                result.end, result.size = end, result.size + end - start
+                synced, latest = max(synced, mark), max(latest, serial)
             elif end < len(data) or data.count(0, start) < end - start:
-                gaps.append(
-                    (Damage(name, start), not data[start] or data.find(_SECTOR, start, end) >= 0, latest)
-                )
+                unwritten = not data[start] or data.find(_SECTOR, start, end) >= 0
+                gaps.append((Damage(name, start), unwritten, latest))
     suspects = [(damage, unwritten) for damage, unwritten, before in gaps if before >= synced]
     torn = not suspects or any(unwritten for _, unwritten in suspects)
     _gather(result, found, latest, synced if torn else latest)

@@ -1,28 +1,23 @@
-"""A directory as its one writer uses it: the lock, the log, the journal's files and checkpoints."""
+"""A directory as its one writer uses it: the lock, recovery, the log and the journal's files."""
 
 import mmap
 import os
 import shutil
 import socket
-import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import attrs
-
 from thinghistory.core import records
 from thinghistory.core.entries import Entries
 from thinghistory.core.errors import StorageError
-from thinghistory.core.history import History
-from thinghistory.core.ring import Parcel, Ring
+from thinghistory.core.ring import Parcel
 from thinghistory.core.state import State
-from thinghistory.core.table import Table
-from thinghistory.disk import backlog, codec, frames, segments, system
-from thinghistory.disk.files import Files, name_of, number_of, storage_errors
-from thinghistory.disk.log import LEAST_RESERVE, Log, Mark
+from thinghistory.disk import backlog, frames, system
+from thinghistory.disk.files import Files, number_of, storage_errors
+from thinghistory.disk.log import LEAST_RESERVE, Log
 from thinghistory.disk.recovery import Image, recover
 
 _LOG_BYTES = 1 << 24
@@ -34,28 +29,14 @@ def default_limit(path: Path) -> int:
     return shutil.disk_usage(path).total // 2
 
 
-@attrs.define
-class Snapshot:
-    """A checkpoint in the making. The state goes on changing meanwhile."""
-
-    saved: dict[str, Any]
-    history: History
-    series: Table
-    rings: list[tuple[str | None, Ring, list[Parcel]]]  # with the token, if it is persistent
-    mark: Mark
-    journal: int
-    stowed: list[list[Parcel]] = attrs.Factory(list)
-
-
 class Storage:
     def __init__(self, path: Path, settings: dict[str, Any], defaults: dict[str, Any]) -> None:
         """Opens or makes the directory. `settings` replace the stored ones; `defaults` start a new one."""
         with storage_errors(path):
             path.mkdir(parents=True, exist_ok=True)
             self.files = Files(path)
-            for name in self.files.names(
-                "checkpoint"
-            ):  # a newer format is refused before anything is touched
+            # A newer format is refused before anything is touched.
+            for name in self.files.names("checkpoint"):
                 with suppress(FileNotFoundError), (path / name).open("rb") as file:
                     frames.check_version(file.read(len(frames.HEADER)), path / name)
             self.log = Log(self.files, 0, 0)
@@ -68,12 +49,12 @@ class Storage:
 
     def _open(self, settings: dict[str, Any], defaults: dict[str, Any]) -> None:
         self.files = Files(self.files.path)
-        self.log, self.state, self._checkpoint_size = Log(self.files, 0, 0), State(), 0
+        self.log, self.state, self.checkpoint_size = Log(self.files, 0, 0), State(), 0
         self.settings, stored, image = defaults | settings, {}, Image.of(self.files)
         logged = (any(log[len(frames.HEADER) :]) for log in image.logs.values())
         if image.checkpoint or self.files.names("history") or any(logged):
             found = recover(self.files, image)
-            self.state, stored, self._checkpoint_size = found.state, found.settings, found.checkpoint_size
+            self.state, stored, self.checkpoint_size = found.state, found.settings, found.checkpoint_size
             self.settings, self.log = stored | settings, Log(self.files, found.log.serial, found.synced)
             self.log.size, self.log.folds = found.log.size, len(found.log.transactions)
             if found.log.clean:
@@ -111,11 +92,8 @@ class Storage:
             return held
         with storage_errors(self.files.path):
             with self.files.writing(self.files.new_name("backlog")) as writer:
-                stowed = [
-                    p
-                    for each in chain(held, parts)
-                    for p in backlog.stow(writer, [Parcel(1, len(each), each)])
-                ]
+                parcels = (Parcel(1, len(each), each) for each in chain(held, parts))
+                stowed = [piece for parcel in parcels for piece in backlog.stow(writer, [parcel])]
             system.sync_directory(self.files.path)
         return stowed
 
@@ -123,86 +101,13 @@ class Storage:
     def pressure(self) -> float:
         """From 1 on, a checkpoint is due."""
         waiting = sum(part.nbytes for part in self.state.history.recent)
-        log_bytes = max(_LOG_BYTES, 2 * self._checkpoint_size)
+        log_bytes = max(_LOG_BYTES, 2 * self.checkpoint_size)
         shares = (
             self.log.size / log_bytes,
             self.log.folds / _LOG_FOLDS,
             waiting / max(self.limit / 4, 1 << 15),
         )
         return max(*shares, self.stale or not self.log.usable)
-
-    def begin(self) -> Snapshot:
-        """The first of a checkpoint's three steps. It and the last need the state to stand still."""
-        state = self.state
-        saved = state.save()
-        rings = [
-            (r.token if r.parameters.persistent else None, r.ring, list(r.ring.parcels))
-            for r in state.registry.registrations.values()
-            if r.ring.parcels
-        ]
-        with storage_errors(self.files.path):
-            mark = self.log.rotate()
-        state.history = attrs.evolve(state.history, stored=state.history.parts, recent=())
-        return Snapshot(saved, state.history, saved["catalog"].series, rings, mark, state.position[0])
-
-    def write(self, snapshot: Snapshot, *, final: bool) -> None:
-        """`final` leaves out the entries that do not outlive the recorder."""
-        files, deleted = self.files, int((~snapshot.series.live).sum())
-        with storage_errors(files.path):
-            purge = deleted != self.settings["purged"]
-            snapshot.history = history = segments.settle(
-                snapshot.history, files, self.limit, snapshot.series, purge=purge
-            )
-            snapshot.rings = [ring for ring in snapshot.rings if ring[0] or not final]
-            snapshot.stowed = self._stow([parcels for _, _, parcels in snapshot.rings])
-            contents: dict[str, Any] = {
-                "settings": self.settings | {"purged": deleted},
-                "log": snapshot.mark.name,
-                "serial": snapshot.mark.serial,
-                "state": snapshot.saved,
-                "segments": [part.save() for part in history.stored if isinstance(part, segments.Segment)],
-                "lost": history.lost.slots,
-                "relics": history.relics,
-                "parcels": [
-                    (ring[0], parcels)
-                    for ring, parcels in zip(snapshot.rings, snapshot.stowed, strict=True)
-                    if ring[0]
-                ],
-            }
-            payload = zlib.compress(codec.encode(contents), 1)
-            with files.writing(name := files.new_name("unfinished")) as writer:
-                writer.add(payload)
-                writer.add(payload)
-            system.sync_directory(files.path)
-            system.rename(files.path / name, files.path / name_of("checkpoint", number_of(name)))
-            system.sync_directory(files.path)
-        self.settings, self._checkpoint_size, self.stale = contents["settings"], writer.size, False
-        self.log.checkpointed(snapshot.mark)
-
-    def _stow(self, rings: list[list[Parcel]]) -> list[list[Parcel]]:
-        if not any(isinstance(parcel.source, Entries) for parcels in rings for parcel in parcels):
-            return rings
-        with self.files.writing(self.files.new_name("backlog")) as writer:
-            return [backlog.stow(writer, parcels) for parcels in rings]
-
-    def finish(self, snapshot: Snapshot) -> None:
-        self.state.history = attrs.evolve(snapshot.history, recent=self.state.history.recent)
-        for (_, ring, _), stowed in zip(snapshot.rings, snapshot.stowed, strict=True):
-            ring.swap(stowed)
-        snapshot.rings = []
-
-    def sweep(self, snapshot: Snapshot) -> None:
-        """Removes what the checkpoint has made needless, and what earlier writers left unfinished."""
-        with suppress(OSError):
-            names = self.files.names()
-            newest, used = self.files.names("checkpoint")[-1], self.files.in_use()
-            for name in names:
-                kind = name.partition("-")[0]
-                if name < {"checkpoint": newest, "log": snapshot.mark.name}.get(kind, "") or (
-                    kind in ("history", "backlog", "unfinished") and name not in used
-                ):
-                    self.files.remove(name)
-        self.drop_journals(snapshot.journal)
 
     def close(self) -> None:
         self.log.close()

@@ -1,4 +1,5 @@
-"""The upkeep of a directory: syncing and checkpoints, on their own thread, outside the engine's lock."""
+"""The upkeep of a directory: syncs, checkpoints and the journal's next file. Each has a thread, so that none
+waits for another, and is done outside the engine's lock."""
 
 import logging
 import threading
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from thinghistory.core.errors import StorageError
 from thinghistory.core.times import LATEST, SECOND
+from thinghistory.disk.checkpoint import Checkpoint
 from thinghistory.disk.log import LEAST_RESERVE
 from thinghistory.disk.storage import Storage
 from thinghistory.recording.background import Background
@@ -17,61 +19,52 @@ if TYPE_CHECKING:
 logger = logging.getLogger("thinghistory")
 
 _OVERLOAD = 4  # times the size at which a checkpoint is due; then writers wait for it
+_LONGEST_BACK_OFF = 60 * SECOND
 
 
 class Keeper:
     def __init__(self, engine: "Engine", storage: Storage, sync_interval: int) -> None:
         self.trouble: str | None = None  # the last failure, until the directory works again
-        self._engine, self._storage, self._interval = engine, storage, sync_interval
-        self._sync_at = LATEST
-        self._sync_wanted = False
-        self._retry_at = 0
+        self._engine, self._storage = engine, storage
+        self._interval = max(sync_interval * 3 // 4, 1)  # records wait in the journal for the other quarter
+        self._sync_at, self._sync_wanted = LATEST, False
+        self._retry_at = self._back_off = 0  # of checkpoints
         self._checkpointing = threading.Lock()
-        self._threads = (
-            Background("thinghistory upkeep", self.work),
-            Background("thinghistory journal", engine.journal.prepare),
-        )
+        self._syncer = Background("thinghistory sync", self._sync_if_due)
+        self._checkpointer = Background("thinghistory checkpoint", self._checkpoint_if_due)
+        self._preparer = Background("thinghistory journal", engine.journal.prepare)
 
     def deadline(self, now: int) -> int:
-        """Records have already waited in the journal for up to a quarter of the interval."""
         if self._sync_at == LATEST and (self._storage.log.unsynced or self.trouble):
-            self._sync_at = max(now + max(self._interval * 3 // 4, 1), self._retry_at)
+            self._sync_at = now + max(self._interval, SECOND // 2 if self.trouble else 0)
         return self._sync_at
 
     def review(self, now: int) -> None:
         if self.deadline(now) <= now:
             self._sync_at, self._sync_wanted = LATEST, True
-        if self._sync_wanted or self._checkpoint_due(1):
-            self._threads[0].poke()
-
-    def _checkpoint_due(self, pressure: float) -> bool:
-        return self._engine.now() >= self._retry_at and self._storage.pressure >= pressure
+            self._syncer.poke()
+        if self._checkpoint_due(1):
+            self._checkpointer.poke()
 
     def work(self) -> None:
-        with suppress(StorageError):  # it has been noted, and will be tried again
-            if self._checkpoint_due(1):
-                self.checkpoint()
-        with suppress(StorageError):
-            if self._sync_wanted:
-                self._sync_wanted = False
-                self.sync()
+        """Does what is due in the caller's thread."""
+        self._checkpoint_if_due()
+        self._sync_if_due()
 
     def assist(self) -> None:
-        self._threads[1].poke()
+        self._preparer.poke()
         if self._checkpoint_due(_OVERLOAD):
-            self.work()
+            self._checkpoint_if_due()
 
     def repair(self) -> None:
         """A log that cannot be written to is replaced as soon as somebody needs it."""
         if not self._storage.log.usable or self._storage.stale:
-            self.checkpoint()
+            self._checkpoint()
 
     def failed(self, error: StorageError) -> None:
         if self.trouble is None:
-            logger.warning(
-                "%s cannot be written to, and will be tried again: %s", self._storage.files.path, error
-            )
-        self.trouble, self._retry_at = str(error), self._engine.now() + 2 * SECOND
+            logger.warning("%s cannot be written to for now: %s", self._storage.files.path, error)
+        self.trouble = str(error)
 
     def sync_log(self) -> None:
         try:
@@ -88,27 +81,43 @@ class Keeper:
         if self._storage.pressure < 1:
             self.trouble = None
 
-    def checkpoint(self, *, final: bool = False) -> None:
-        engine, storage = self._engine, self._storage
+    def _sync_if_due(self) -> None:
+        if self._sync_wanted:
+            self._sync_wanted = False
+            with suppress(StorageError):  # it has been noted, and will be tried again
+                self.sync()
+
+    def _checkpoint_due(self, pressure: float) -> bool:
+        return self._engine.now() >= self._retry_at and self._storage.pressure >= pressure
+
+    def _checkpoint_if_due(self) -> None:
+        if self._checkpoint_due(1):
+            with suppress(StorageError):
+                self._checkpoint()
+
+    def _checkpoint(self, *, final: bool = False) -> None:
+        engine = self._engine
         with self._checkpointing:
             try:
                 with engine.lock:
-                    if engine.broken or (not final and (engine.closed or storage.pressure < 1)):
+                    if engine.broken or (not final and (engine.closed or self._storage.pressure < 1)):
                         return
                     engine.state.now, engine.state.wall = engine.now(), engine.clock.time_ns()
-                    snapshot = storage.begin()
-                storage.write(snapshot, final=final)
+                    making = Checkpoint(self._storage, final=final)
+                making.write()
             except StorageError as error:
+                self._back_off = min(2 * self._back_off or SECOND, _LONGEST_BACK_OFF)
+                self._retry_at = engine.now() + self._back_off
                 self.failed(error)
                 raise
             with engine.lock:
-                storage.finish(snapshot)
-            storage.sweep(snapshot)
-            self.trouble, self._retry_at = None, 0
+                making.install()
+            making.sweep()
+            self.trouble, self._retry_at, self._back_off = None, 0, 0
 
     def close(self) -> None:
         """Without room for a checkpoint, the log and the journal stay as they are: they have everything."""
-        for thread in self._threads:
+        for thread in self._syncer, self._checkpointer, self._preparer:
             thread.stop()
         try:
             with suppress(StorageError):
@@ -116,7 +125,7 @@ class Keeper:
             if not self._engine.broken:
                 self._storage.log.reserve = LEAST_RESERVE
                 with suppress(StorageError):
-                    self.checkpoint(final=True)
+                    self._checkpoint(final=True)
                     self._storage.drop_journals(LATEST)
         finally:
             self._storage.close()

@@ -65,9 +65,8 @@ class Thing:
             if type(value) is float and type(at) is float and at_ns is None and -9e9 < at < 9e9:
                 journal.write(_pack_in_seconds(self._floats[name], at, value))
             else:
-                time = (
-                    at if type(at) is float and at_ns is None and -9e9 < at < 9e9 else self._time(at, at_ns)
-                )
+                in_seconds = type(at) is float and at_ns is None and -9e9 < at < 9e9
+                time: Any = at if in_seconds else self._time(at, at_ns)
                 pack, header = self._packers[type(time), name, type(value)]
                 journal.write(pack(header, time, value))
         except (KeyError, TypeError, ValueError, struct.error):
@@ -137,28 +136,13 @@ class Thing:
         if not names:
             return self._engine.check()
         kinds, bits, packed = zip(*map(values.encode, cells, names), strict=True)
-        try:
-            layout = self._layouts.get((names, kinds))
-        except TypeError:  # a name that is no text
-            layout = None
-        if layout is None and (
-            len(names) == 1 or (self._shapes < _MOST_SHAPES and len(names) <= _MOST_VALUES)
-        ):
-            [layout] = self._define([(names, kinds)])
-        if layout is not None and (
-            len(names) == 1 or sum(map(len, filter(None, packed))) <= values.MAX_BYTES
-        ):
+        if (layout := self._layout((names, kinds), sum(map(len, filter(None, packed))))) is not None:
             record = records.encode(layout, time, bits, b"".join(filter(None, packed)))
-            self._remember(
-                layout, (names, kinds), tuple(map(type, cells)), float if type(at) is float else int
-            )
+            time_type = float if type(at) is float else int
+            self._remember(layout, (names, kinds), tuple(map(type, cells)), time_type)
         else:
             singles = self._define([((name,), (kind,)) for name, kind in zip(names, kinds, strict=True)])
-            flags = [records.CONTINUED] * (len(names) - 1) + [0]
-            parts = zip(singles, bits, packed, flags, strict=True)
-            record = b"".join(
-                records.encode(each, time, [word], text or b"", flag) for each, word, text, flag in parts
-            )
+            record = records.encode_apart(singles, time, bits, packed)
         try:
             self._journal.write(record)
         except ValueError:
@@ -166,6 +150,18 @@ class Thing:
         else:
             return self._engine.worker.rouse() if self._journal.asleep else None
         return self._engine.append(record)
+
+    def _layout(self, shape: Shape, packed_bytes: int) -> int | None:
+        """None for an update that is recorded value by value."""
+        names, _ = shape
+        for name in names:
+            checked_name(name, "a property's name")
+        if len(names) > 1 and (packed_bytes > values.MAX_BYTES or len(names) > _MOST_VALUES):
+            return None
+        if (layout := self._layouts.get(shape)) is None and (len(names) == 1 or self._shapes < _MOST_SHAPES):
+            [layout] = self._define([shape])
+            self._shapes += len(names) > 1
+        return layout
 
     def _remember(self, layout: int, shape: Shape, types: tuple[type, ...], time_type: type) -> None:
         """Lets the next update of this shape take the hot path."""
@@ -184,15 +180,13 @@ class Thing:
 
     def _define(self, shapes: list[Shape]) -> list[int]:
         """The layouts of those shapes, made if they are new."""
-        for names, _ in shapes:
-            for name in names:
-                checked_name(name, "a property's name")
         engine = self._engine
         engine.mend()
         with engine.lock:
             engine.check()
             if not self._layouts:
                 self._layouts = engine.state.catalog.layouts_of(self.name)
+                self._shapes = sum(len(names) > 1 for names, _ in self._layouts)
             draft = Draft(engine.state.catalog)
             missing = [shape for shape in shapes if shape not in self._layouts]
             new = {
@@ -201,7 +195,4 @@ class Thing:
             if new:
                 engine.commit(draft.new)
                 self._layouts |= new
-            self._shapes = (
-                sum(len(names) > 1 for names, _ in self._layouts) if len(shapes[0][0]) > 1 else self._shapes
-            )
             return [self._layouts[shape] for shape in shapes]
