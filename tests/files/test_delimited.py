@@ -289,3 +289,22 @@ def test_any_text_is_read_or_refused_with_a_message(tmp_path_factory, pieces):
         assert len(read(path)) <= len(pieces)
     except InvalidValueError as error:
         assert str(error).startswith(f"{path}: ")
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        *[("7", 7.0), (" +2.5", 2.5), ("2.5 ", 2.5), ('"2.5"', 2.5), ('"2,5"', 2.5), ('"1,234"', 1234.0)],
+        *[("1.234", 1.234), ("1e3", 1000.0), ("-inf", -float("inf")), ("9007199254740993", 2**53 + 1)],
+        *[("off", "off"), ("2.5x", "2.5x"), ("2.5.1", "2.5.1"), ("0x10", "0x10"), ("true", True)],
+        *[("", None), (" ", None), ('""', None), ("-200", None)],
+    ],
+)
+def test_an_odd_cell_far_down_a_column_of_fractions(save, small_blocks, cell, value):
+    path = save("time,v,n\n" + f"{A},1.5,1\n" * 40 + f"{A},{cell},1\n" + f"{A},1.5,1\n" * 20)
+    found = [(repr(values.get("v")), repr(values["n"])) for *_, values in read(path, missing=-200)]
+    assert found == [("1.5", "1")] * 40 + [(repr(value), "1")] + [("1.5", "1")] * 20
+
+
+def test_rows_that_start_like_zlib_data(save):
+    assert read(save(f"thing,time,v\nx^a,{A},1\n"))[0][::2] == ("x^a", {"v": 1})

@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 
 from thinghistory.formats.numerals import Numerals
 from thinghistory.formats.pivot import codes
-from thinghistory.formats.table import clean_text, greatest_size
+from thinghistory.formats.table import EXACT_FLOATS, clean_text, greatest_size
 
 _LOW_MARKERS = (-127, -200, -999, -999.9, -7999, -9999)
 _HIGH_MARKERS = (7999,)
-_EXACT_FLOATS = 2**53
 
 Column = tuple[NDArray[Any], NDArray[np.bool_] | None]  # the values, and where there is none
 
@@ -31,6 +30,11 @@ class CellReader:
         self._extremes: dict[str, tuple[float, float]] = {}
         self._markers: Counter[tuple[str, float]] = Counter()
         self._words: dict[str, tuple[int, str]] = {}
+
+    def float_columns(self) -> set[str]:
+        """The columns that start with bare decimal fractions. Their later whole numbers are floats too."""
+        self._fractional |= (names := self._numerals.with_points())
+        return names
 
     def values(self, name: str, cells: pl.Series) -> NDArray[Any] | None:
         """The column for `Rows`, or `None` if it has no value."""
@@ -87,7 +91,7 @@ class CellReader:
             if whole.null_count() == numbers.null_count():
                 return whole
             self._fractional.add(name)
-        fits = greatest_size(numbers) < _EXACT_FLOATS
+        fits = greatest_size(numbers) < EXACT_FLOATS
         return numbers if fits or not _too_long(texts, numbers).any() else None
 
     def _each(self, name: str, texts: pl.Series, counts: NDArray[np.intp]) -> Column:
@@ -145,7 +149,7 @@ _BOOLEANS = {"true": True, "false": False}
 
 def _too_long(texts: pl.Series, numbers: pl.Series) -> pl.Series:
     """Where a whole number has more digits than a float holds."""
-    return ((numbers.abs() >= _EXACT_FLOATS) & texts.str.contains(r"^[+-]?[0-9]+$")).fill_null(False)
+    return ((numbers.abs() >= EXACT_FLOATS) & texts.str.contains(r"^[+-]?[0-9]+$")).fill_null(False)
 
 
 def _whole(digits: str) -> int | str:

@@ -7,8 +7,9 @@ those go to the `csv` module, which also tells the line of each row.
 import csv
 import io
 from collections import deque
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, compress, islice
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,7 @@ import polars as pl
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.formats.header import SAMPLE_ROWS, find_layout, is_number, is_time, marked_rows
 from thinghistory.formats.source import MAX_LINE, Block, Source
-from thinghistory.formats.table import Chunk, Table
+from thinghistory.formats.table import EXACT_FLOATS, Chunk, Table, greatest_size
 
 _SEPARATORS = "\t;|,"  # a tie goes to the first, as commas are also found within numbers and times
 _SAMPLE_CHARACTERS = 1 << 20
@@ -33,8 +34,14 @@ def read_table(source: Source) -> Table:
     separator = _separator(lines)
     starts, rows = _sample(lines, separator)
     layout = find_layout(rows)
+
+    def read(floats: Collection[str] = ()) -> Iterator[Chunk]:
+        return _chunks(_from_line(source.blocks(), starts[layout.start]), separator, layout.names, floats)
+
     return Table(
-        read=lambda: _chunks(_from_line(source.blocks(), starts[layout.start]), separator, layout.names),
+        read=read,
+        # A row of the preamble that comes again is known by its text.
+        read_floats=None if any(map(is_number, chain(*layout.preamble))) else read,
         units=layout.units,
         preamble=layout.preamble,
         index=layout.index,
@@ -86,9 +93,11 @@ def _from_line(blocks: Iterator[Block], line: int) -> Iterator[Block]:
             yield Block(data, line, block.done)
 
 
-def _chunks(blocks: Iterator[Block], separator: str, names: list[str]) -> Iterator[Chunk]:
+def _chunks(
+    blocks: Iterator[Block], separator: str, names: list[str], floats: Collection[str]
+) -> Iterator[Chunk]:
     for block in blocks:
-        frame = _cut_regular(block.data, separator, len(names))
+        frame = _cut_regular(block.data, separator, [name in floats for name in names])
         if frame is None:
             yield _cut_irregular(block, blocks, separator, names)
         else:
@@ -96,14 +105,17 @@ def _chunks(blocks: Iterator[Block], separator: str, names: list[str]) -> Iterat
             yield Chunk(lines, dict(zip(names, frame, strict=True)), block.done)
 
 
-def _cut_regular(data: bytes, separator: str, width: int) -> pl.DataFrame | None:
+def _cut_regular(data: bytes, separator: str, floats: list[bool]) -> pl.DataFrame | None:
+    """The columns marked in `floats` are floats if that loses nothing. Otherwise all are text."""
     if separator == " " or (b'"' in data and not _quotes_are_regular(data, separator)):
         return None
-    schema = {str(position): pl.String for position in range(width)}
-    try:
-        return pl.read_csv(data, has_header=False, separator=separator, schema=schema)
-    except (pl.exceptions.PolarsError, OSError):  # a row with too many cells, or "x^" taken for zlib data
-        return None
+    schema = {str(position): pl.Float64 if marked else pl.String for position, marked in enumerate(floats)}
+    # Polars refuses a row with too many cells, and takes text that starts with "x^" for zlib data.
+    with suppress(pl.exceptions.PolarsError, OSError):
+        frame = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
+        if all(greatest_size(cells) < EXACT_FLOATS for cells in compress(frame, floats)):
+            return frame
+    return _cut_regular(data, separator, [False] * len(floats)) if any(floats) else None
 
 
 def _quotes_are_regular(data: bytes, separator: str) -> bool:

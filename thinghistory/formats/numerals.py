@@ -56,6 +56,21 @@ class Numerals:
             self._assumed_point[name] = pl.Series(cells.drop_nulls().head(200).to_list(), dtype=pl.String)
         return cells, numbers
 
+    def with_points(self) -> set[str]:
+        """The columns whose first cells are bare numbers with decimal points. That settles their mark."""
+        if "comma" in (self._decimal, self._file_mark):
+            return set()
+        samples = {name: self._table.first[name].head(_JUDGED_ROWS) for name in self._names}
+        names = {
+            name
+            for name, cells in samples.items()
+            if cells.cast(pl.Float64, strict=False).count() == cells.count()
+            and cells.str.contains(".", literal=True).sum() * 2 > cells.count()
+            and shown_mark(cells) == "point"
+        }
+        self._marks |= dict.fromkeys(names, "point")
+        return names
+
     def respelled(self, name: str, texts: pl.Series) -> pl.Series:
         """Clean `texts` with each number written as programs write it."""
         texts = self._without_unit(name, texts.str.replace_many(_LOOKALIKES))

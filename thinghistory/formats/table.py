@@ -1,7 +1,7 @@
 """What every tabular format is read into: named columns, in chunks, with the line of each row."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import attrs
@@ -11,6 +11,7 @@ from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.hints import nearest
 
 MAX_COLUMNS = 10_000
+EXACT_FLOATS = 2**53  # from here on, a float does not hold every whole number
 
 
 @attrs.frozen
@@ -35,13 +36,15 @@ class Chunk:
 
 @attrs.frozen(slots=False, kw_only=True)
 class Table:
-    """`read` starts from the first row at each call.
+    """`read` starts from the first row at each call. `read_floats` is the same but quicker, as it may give
+    the columns that it is told as floats rather than as text.
 
     `units` is the text between the header and the data, by column. `preamble` holds the filled cells of each
     row above the data, which a logger that restarts writes again. `index` names a column of row labels.
     """
 
     read: Callable[[], Iterator[Chunk]]
+    read_floats: Callable[[Collection[str]], Iterator[Chunk]] | None = None
     place: str = "line"
     units: Mapping[str, str] = attrs.Factory(dict)
     preamble: frozenset[tuple[str, ...]] = frozenset()

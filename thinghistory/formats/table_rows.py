@@ -49,7 +49,7 @@ class TableReader:
     def __iter__(self) -> Iterator[tuple[Rows, float]]:
         """Each table of rows, with the share of the file that has been read."""
         repeated = RepeatedHours(self._things)
-        for number, chunk in enumerate(ahead(self._table.read())):
+        for number, chunk in enumerate(ahead(self._chunks())):
             if chunk.broken:
                 self._bad([line for line, _ in chunk.broken], chunk.broken[0][1])
             chunk, times = self._readable(chunk, self._stamps.read(chunk))
@@ -60,6 +60,12 @@ class TableReader:
             yield from self._rows(chunk, settled)
         self._cells.write_notes(self._note)
         self._bad.write_note(self._note)
+
+    def _chunks(self) -> Iterator[Chunk]:
+        table = self._table
+        if table.read_floats and table.first.done < 1:  # a single block gains nothing
+            return table.read_floats(self._cells.float_columns())
+        return table.read()
 
     def _readable(self, chunk: Chunk, times: Times) -> tuple[Chunk, Times]:
         lacking = times.earliest.is_null()
