@@ -45,6 +45,7 @@ def instant_ns(at: Instant, field: str = "at") -> int:
         raise InvalidTypeError(
             f"{field} must be an aware datetime, a numpy.datetime64 or epoch seconds, not {at!r:.60}"
         )
+    at = at.item() if isinstance(at, np.generic) else at
     if not -LIMIT_SECONDS < at < LIMIT_SECONDS:
         raise _not_seconds(field, at)
     whole = math.floor(at)

@@ -56,8 +56,10 @@ class Recorder:
         store_url: str | None = None,
         read_only: bool = False,
     ) -> None:
-        if directory is not None and not (isinstance(directory, str | os.PathLike) and os.fspath(directory)):
+        if not isinstance(directory, str | os.PathLike | None):
             raise InvalidTypeError(f"directory must be a path or None, not {directory!r:.60}")
+        if directory == "" or "\0" in str(directory):
+            raise InvalidValueError(f"directory must not be empty or hold a NUL: {directory!r:.60}")
         if not (clock is None or isinstance(clock, ManualClock)):
             raise InvalidTypeError(f"clock must be a ManualClock or None, not {type(clock).__name__}")
         if read_only and directory is None:
@@ -67,7 +69,8 @@ class Recorder:
         if history_limit is not None:
             given["history_limit"] = checked_count(history_limit, "history_limit", 1)
         interval = duration_ns(sync_interval, "sync_interval")
-        self._engine, settings = _start(self.directory, clock or SystemClock(), given, interval, read_only)
+        self.clock = clock or SystemClock()
+        self._engine, settings = _start(self.directory, self.clock, given, interval, read_only)
         self.node: str = settings["node"]
         self._things: dict[str, Thing] = {}
         try:
@@ -77,7 +80,7 @@ class Recorder:
                 store_url=store_url,
                 node=self.node,
                 read_only=read_only,
-                now_ns=self._engine.clock.time_ns,
+                now_ns=self.clock.time_ns,
             )
             for consumer in () if read_only else self.consumers():
                 if consumer.parameters.maintain_history_store:
