@@ -1,4 +1,6 @@
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -95,3 +97,21 @@ def test_wrong_replicas_are_refused(tmp_path):
     for replicas, message in [([path], "named twice"), ([None], "not memory"), (str(path), "must be a list")]:
         with pytest.raises((ValueError, TypeError), match=message):
             HistoryStore(path, replicas=replicas)
+
+
+def test_a_replica_may_be_restored_while_its_source_runs(tmp_path):
+    def copy(source, target):
+        with (
+            closing(sqlite3.connect(tmp_path / source)) as old,
+            closing(sqlite3.connect(tmp_path / target)) as new,
+        ):
+            old.backup(new)
+
+    with HistoryStore(replicas=[tmp_path / "replica"]) as store:
+        for n, step in enumerate([("replica", "backup"), ("backup", "replica")]):
+            store.log(["a"], {"n": n}, availability=2)
+            store.drain()
+            copy(*step)
+        store.drain()
+        with HistoryStore(tmp_path / "replica") as replica:
+            assert values(replica, ["a"]) == [{"n": 0}, {"n": 1}]

@@ -108,3 +108,20 @@ def test_a_table_of_another_shape_is_not_taken_for_an_update_table(url):
             ):
                 call()
     execute(url, "INSERT INTO main VALUES (1)")
+
+
+def test_a_handler_that_has_not_run_removes_nothing(url):
+    async def later(events):
+        pass
+
+    def lazily(events):
+        yield from events
+
+    execute(url, "CREATE TABLE parts (id INTEGER)")
+    with UpdateTable(url, "changes") as changes:
+        changes.watch("parts", "id")
+        execute(url, "INSERT INTO parts VALUES (1)")
+        for handler in (later, lazily, lambda events: later(events), None):
+            with pytest.raises(TypeError, match="handler must"):
+                changes.process(handler)
+        assert changes.process(len) == 1

@@ -92,7 +92,8 @@ class Mirrors:
             if store is not None:
                 self._pumps[token] = Pump(consumer, OwnStore(store).send, name=name, max_count=1000)
             else:
-                sink = _Sink(lambda: self._mirror(consumer))
+                seeded = consumer.status()["sequence"]
+                sink = _Sink(lambda: self._mirror(consumer, seeded))
                 self._pumps[token] = Pump(consumer, sink.send, name=name, tend=sink.tend)
             self._pumps[token].start()
 
@@ -104,6 +105,8 @@ class Mirrors:
         """Hands over what is closed, then seals or deletes. If that fails, it raises and changes nothing."""
         token = consumer.token
         if not self.serves(token):
+            if delete_store and self._has_store():  # it may have been mirrored before `replace=True`
+                self._mirror(consumer).delete()
             return
         own = consumer in self._own
         if own or not delete_store:
@@ -118,6 +121,11 @@ class Mirrors:
                 self.attach(consumer, None)
                 raise
             self._own.discard(consumer)
+
+    def _has_store(self) -> bool:
+        return bool(self._stores) or (
+            self._default.exists() if isinstance(self._default, Path) else bool(self._default)
+        )
 
     def _hand_over(self, consumer: "Consumer") -> None:
         pump = self._pumps.get(consumer.token)
@@ -190,12 +198,11 @@ class Mirrors:
                 )
             return self._stores[url]
 
-    def _mirror(self, consumer: "Consumer") -> "Mirror":
+    def _mirror(self, consumer: "Consumer", seeded: int = 0) -> "Mirror":
         from thinghistory.store.mirror import Mirror
 
-        return Mirror(
-            self._open(_wishes(consumer.parameters)), consumer.token, consumer.id, consumer.parameters
-        )
+        store = self._open(_wishes(consumer.parameters))
+        return Mirror(store, consumer.token, consumer.id, consumer.parameters, seeded)
 
 
 def _wishes(parameters: HistoryParameters) -> HistoryStoreParameters:

@@ -1,6 +1,6 @@
 """Checks that the store's arguments, filters and definitions share. Each names the path to the fault."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Collection, Coroutine, Generator, Mapping
 from typing import Any
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
@@ -59,6 +59,17 @@ def fields(
         if value.get(name) is None:
             raise InvalidValueError(f"{path} needs {name!r}")
     return dict(value)
+
+
+def finished(result: object, path: str) -> None:
+    """Refuses the result of a callback whose work is yet to be done: its input must not be thrown away."""
+    if isinstance(result, Awaitable | Generator | AsyncGenerator):
+        if isinstance(result, Coroutine):
+            result.close()
+        raise InvalidTypeError(
+            f"{path} must do its work before it returns, but it gave a {type(result).__name__}:"
+            " use a plain function, with no async and no yield"
+        )
 
 
 def short_enough(name: str, path: str) -> str:

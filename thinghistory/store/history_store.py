@@ -6,12 +6,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from sqlalchemy import func, select, text, true
-from sqlalchemy.exc import StatementError
+from sqlalchemy import func, select, true
 
 from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError
 from thinghistory.core.times import LATEST, Duration, Instant, duration_ns, instant_ns
-from thinghistory.store import checks, documents, reading, removal, schema, writing
+from thinghistory.store import checks, documents, querying, reading, removal, schema, writing
 from thinghistory.store.database import Sql
 from thinghistory.store.digests import catalog
 from thinghistory.store.digests.run import Run
@@ -148,11 +147,7 @@ class HistoryStore:
     def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
         """The rows of a SELECT, with a `:name` for each of `parameters`. It runs read-only."""
         self._tidy()
-        try:
-            with self.database.read() as connection:
-                return [dict(row) for row in connection.execute(text(sql), parameters).mappings()]
-        except StatementError as error:
-            raise InvalidValueError(f"the query cannot be run: {error.orig}") from None
+        return querying.run(self.database, sql, parameters)
 
     def expire(self) -> int:
         """Removes the events that are past their expiry or a mirror's limits, and counts them.

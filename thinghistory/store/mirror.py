@@ -4,39 +4,42 @@ A window's place in its history follows from its bounds, so a revision replaces 
 follows from its sequence number. Either way, an entry that is delivered twice is stored once.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
 from itertools import compress
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
-import orjson
-from sqlalchemy import Connection, or_, select
+from sqlalchemy import BigInteger, Connection, case, literal, or_, select
 
 from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.parameters import HistoryParameters, HistoryStoreParameters
 from thinghistory.core.table import Array
 from thinghistory.core.times import LATEST, span_ns
-from thinghistory.store import documents, reading, removal, update_table, writing
+from thinghistory.store import documents, removal, update_table, writing
 from thinghistory.store.history_store import HistoryStore
-from thinghistory.store.moments import SERIAL_BITS, moment, moments, rank
+from thinghistory.store.moments import moments, rank
 from thinghistory.store.records import history_id, number_for
+from thinghistory.store.repeats import Repeats
 from thinghistory.store.schema import events, histories
 
 ENCODED_AT_ONCE = 256
 
-_IS_SINGLE = events.c.rank % (1 << SERIAL_BITS) != 0
-
 
 class Mirror:
-    def __init__(self, store: HistoryStore, token: str, id: object, parameters: HistoryParameters) -> None:
+    """The entries up to the sequence number `seeded` may be the available history, given again."""
+
+    def __init__(
+        self, store: HistoryStore, token: str, id: object, parameters: HistoryParameters, seeded: int = 0
+    ) -> None:
         self.store = store
         self._database = store.database
         self._token = token
         self._source = number_for(str(id))
         self._wishes = wishes = parameters.history_store_parameters or HistoryStoreParameters()
         self._availability = wishes.availability or 1 + len(wishes.replicas)
+        self._seeded = seeded
+        self._ignores_history = parameters.ignore_existing_history
+        self._limited = bool(wishes.expires_after or parameters.max_count or parameters.max_age)
         self._owner = {"consumer": documents.storable(token), "node": store.node}
         self._settings = {
             "sealed": False,
@@ -60,12 +63,14 @@ class Mirror:
         self.store.changed()
 
     def _claim(self, connection: Connection, which: Any, **more: Any) -> None:
-        others = select(events.c.time_ns).where(
-            events.c.hid == histories.c.id, events.c.source != self._source
-        )
-        latest = others.where(_IS_SINGLE).order_by(events.c.time.desc(), events.c.rank.desc()).limit(1)
+        times = select(events.c.time_ns).where(events.c.hid == histories.c.id)
+        latest = times.order_by(events.c.time.desc(), events.c.rank.desc()).limit(1).scalar_subquery()
+        on_taking_over = {"inherited": latest, "seeded": literal(self._seeded, BigInteger), "written": None}
+        values = {**self._settings, **more, "due": 0} | {
+            name: case((histories.c.source == self._source, histories.c[name]), else_=value)
+            for name, value in on_taking_over.items()
+        }
         now = self.store.now_ns() // 10**6
-        values = {**self._settings, **more, "inherited": latest.scalar_subquery(), "due": 0}
         writing.restate(self._database, connection, which, now, **values)
 
     def seal(self) -> None:
@@ -88,23 +93,39 @@ class Mirror:
         whole = (spans > 0) & ~batch.partial & ~batch.initial
         ranks = rank(times, np.where(whole, 0, batch.sequences).astype(np.int64))
         sources = np.where(whole, spans, self._source)
-        arrays = {"time_ns": times, "rank": ranks, "source": sources, "span": spans}
+        arrays = {"time_ns": times, "rank": ranks, "span": spans}
         columns: dict[str, list[Any]] = {name: array.tolist() for name, array in arrays.items()}
         columns |= {name: [value] * len(things) for name, value in self._record_fields(now).items()}
         columns["time"] = moments(times)
         columns["body"], columns["exact"] = _documents(batch)
         with self._database.write() as connection:
             locked = self._open_histories(connection, set(things), now // 10**6)
+            repeats = Repeats(connection, batch, locked)
+            if (
+                self._ignores_history
+            ):  # such a window adds to an earlier registration's, and cannot replace it
+                sources[repeats.up_to("inherited", times)] = self._source
+            columns["source"] = sources.tolist()
             columns["hid"] = list(map({thing: history.id for thing, history in locked.items()}.get, things))
             keep = _newest_only(sources, ranks, times, np.array(columns["hid"]))
-            keep[list(self._replayed(connection, locked, batch, ~whole))] = False
-            if not keep.all():
-                columns = {name: list(compress(column, keep.tolist())) for name, column in columns.items()}
-            if keep.any():
-                ids = writing.append(self._database, connection, columns, now // 10**6)
-                if self._wishes.update_table_name:
-                    update_table.report(self._database, connection, events.c.id.between(ids[0], ids[-1]))
+            keep[list(repeats.removed(ranks, sources))] = False
+            for index, rest in repeats.replayed(keep & ~whole):
+                keep[index] = bool(rest)
+                columns["body"][index], columns["exact"][index] = documents.encode(rest)
+            self._append(connection, columns, keep, now // 10**6)
+            if self._limited:
+                its = histories.c.id.in_([history.id for history in locked.values()])
+                written = writing.greater(histories.c.written, literal(int(batch.sequences[-1]), BigInteger))
+                connection.execute(histories.update().where(its).values(written=written))
         self.store.changed()
+
+    def _append(self, connection: Connection, columns: dict[str, list[Any]], keep: Array, now: int) -> None:
+        if not keep.all():
+            columns = {name: list(compress(column, keep.tolist())) for name, column in columns.items()}
+        if keep.any():
+            ids = writing.append(self._database, connection, columns, now)
+            if self._wishes.update_table_name:
+                update_table.report(self._database, connection, events.c.id.between(ids[0], ids[-1]))
 
     def _record_fields(self, now: int) -> dict[str, Any]:
         life = span_ns(self._wishes.expires_after)
@@ -129,45 +150,11 @@ class Mirror:
             self._ids[thing] = history_id((self._token, thing, self.store.node))
         named = {self._ids[thing]: thing for thing in things}
         locked = writing.open_histories(self._database, connection, named, head_of)
-        for history in locked.values():
+        for history in list(locked.values()):
             if history.sealed or history.source != self._source:  # sealed or logged to by hand
                 self._claim(connection, histories.c.id == history.id, **head_of(history.public_id).settings)
+                locked |= writing.lock(connection, [history.public_id])
         return {named[public_id]: history for public_id, history in locked.items()}
-
-    def _replayed(
-        self, connection: Connection, locked: dict[str, writing.Locked], batch: HistoryBatch, single: Array
-    ) -> Iterator[int]:
-        """The single entries that an earlier registration of the token has stored already.
-
-        A token that is registered again gets the available history again, under new sequence numbers.
-        """
-        bounds = [history.inherited for history in locked.values() if history.inherited is not None]
-        indexes = np.flatnonzero(single & (batch.times_ns <= max(bounds, default=-LATEST)))
-        suspects = defaultdict(list)
-        for index, entry in zip(indexes.tolist(), batch[indexes], strict=True):
-            suspects[entry.thing].append((index, entry))
-        for thing, entries in suspects.items():
-            stored = self._stored(connection, locked[thing], [entry.time_ns for _, entry in entries])
-            yield from (index for index, entry in entries if _same(entry.values) in stored[entry.time_ns])
-
-    def _stored(
-        self, connection: Connection, history: writing.Locked, times: list[int]
-    ) -> dict[int, set[bytes]]:
-        query = reading.EVENTS.where(
-            events.c.hid == history.id,
-            events.c.time.between(moment(min(times)), moment(max(times))),
-            events.c.source != self._source,
-            _IS_SINGLE,
-        )
-        stored = defaultdict(set)
-        for row in connection.execute(query):
-            stored[row.time_ns].add(_same(documents.decode(row.body, row.exact)))
-        return stored
-
-
-def _same(values: Any) -> bytes:
-    """Equal for equal values, NaN included, in any order of keys."""
-    return orjson.dumps(orjson.loads(documents.encode(values)[0]), option=orjson.OPT_SORT_KEYS)
 
 
 def _documents(batch: HistoryBatch) -> tuple[list[str], list[bytes | None]]:

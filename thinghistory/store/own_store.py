@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from thinghistory.core.errors import InvalidTypeError
+from thinghistory.store import checks
 
 OFFERED = ("thing", "time", "sequence", "time_ns", "end", "revised", "partial", "initial")
 
@@ -41,7 +42,8 @@ class OwnStore:
         self._field_of: dict[str, str | None] = {}
 
     def send(self, entries: Iterable[Any]) -> None:
-        self._store.add(list(entries if self._type is None else map(self._record, entries)))
+        records = list(entries if self._type is None else map(self._record, entries))
+        checks.finished(self._store.add(records), "the store's add")
 
     def _record(self, entry: Any) -> Any:
         assert self._type is not None

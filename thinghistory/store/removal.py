@@ -6,7 +6,7 @@ Digests and update tables learn of it in the same transaction, and replicas from
 from collections import Counter
 from collections.abc import Iterator
 
-from sqlalchemy import Connection, bindparam, case, func, literal, or_, select
+from sqlalchemy import BigInteger, Connection, bindparam, case, func, literal, or_, select
 
 from thinghistory.store import update_table, writing
 from thinghistory.store.database import Database, Sql
@@ -88,7 +88,7 @@ def _expire_some(database: Database, connection: Connection, now: int) -> int:
     victims = {event: hid for event, hid in connection.execute(expired) if hid in locked}
     if not victims:
         victims = dict(_over_limits(connection, sorted(locked), now))
-    _remove(database, connection, victims)
+    _remove(database, connection, victims, now)
     _set_due(database, connection, locked, recount=not victims)
     return len(victims)
 
@@ -110,19 +110,29 @@ def _over_limits(connection: Connection, hids: list[int], now: int) -> Iterator[
             return
 
 
-def _remove(database: Database, connection: Connection, victims: dict[int, int]) -> None:
+def _remove(database: Database, connection: Connection, victims: dict[int, int], now: int) -> None:
     if not victims:
         return
     refill(database, connection, chosen, ((event,) for event in victims))
     update_table.report(database, connection, events.c.id.in_(_CHOSEN), removed=True)
     for digest in catalog.load_all(database, connection):
         Run(database, connection, digest).retire_chosen()
+    # A time in the future comes from a wrong clock, and says nothing of which entries have been stored.
+    past = select(events.c.hid, func.max(events.c.time_ns)).where(
+        events.c.id.in_(_CHOSEN), events.c.time_ns <= now
+    )
+    latest = {row[0]: row[1] for row in connection.execute(past.group_by(events.c.hid))}
     connection.execute(events.delete().where(events.c.id.in_(_CHOSEN)))
+    time = bindparam("latest", type_=BigInteger)
+    gone = func.coalesce(writing.greater(histories.c.gone, time), histories.c.gone)
     connection.execute(
         histories.update()
         .where(histories.c.id == bindparam("hid"))
-        .values(held=histories.c.held - bindparam("gone")),
-        [{"hid": hid, "gone": count} for hid, count in Counter(victims.values()).items()],
+        .values(held=histories.c.held - bindparam("count"), gone=gone),
+        [
+            {"hid": hid, "count": count, "latest": latest.get(hid)}
+            for hid, count in Counter(victims.values()).items()
+        ],
     )
 
 

@@ -96,7 +96,10 @@ class Replica:
         self._changed.clear()
         calls = self._calls
         # After a failure the position in memory is ahead of what was committed.
-        position, self._position = self._position or self._resume(), None
+        position, self._position = self._position, None
+        # A replica can be restored from a backup between two steps, with no failure to show it.
+        if position is None or _load(self._target, self._name_there()).step < position.step:
+            position = self._resume()
         horizon = max(self._source.horizon(), position.seen)
         if horizon > position.settled:
             self._advance(position, horizon)

@@ -72,11 +72,14 @@ histories = Table(
     Column("max_count", Int),
     Column("max_age", Int),  # nanoseconds
     Column("due", Int),  # when one of those two limits next removes an event
-    Column("consumer", Text),  # this and the next five belong to the mirror
+    Column("consumer", Text),  # this and the next eight belong to the mirror
     Column("thing", Text),
     Column("node", Text),
     Column("source", Int),  # the registration that writes it now
     Column("inherited", Int),  # the latest time that earlier registrations wrote
+    Column("seeded", Int),  # the sequence number up to which it was given the available history
+    Column("written", Int),  # the sequence number up to which it has written, if events are ever removed
+    Column("gone", Int),  # the latest time of an event that a limit has removed
     Column("update_table", Text),
     Column("labels", Document, nullable=False),
     Column("subject", Document, nullable=False),

@@ -25,7 +25,7 @@ from sqlalchemy import table as table_clause
 from sqlalchemy.sql.elements import quoted_name
 from sqlalchemy.sql.expression import TableClause
 
-from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.hints import nearest
 from thinghistory.store import checks, documents
 from thinghistory.store.database import Database, Sql, quote
@@ -71,6 +71,8 @@ class UpdateTable:
 
     def process(self, handler: Callable[[list[UpdateEvent]], object], *, batch_size: int = 1000) -> int:
         """Hands over the events that are there now, in id order, removes them, and gives their count."""
+        if not callable(handler):
+            raise InvalidTypeError(f"handler must be a function, not {checks.brief(handler)}")
         batch_size = checks.integer(batch_size, "batch_size", 1, 30_000)
         with self.database.read() as connection:
             names = inspect(connection).get_table_names()
@@ -81,7 +83,7 @@ class UpdateTable:
         count = 0
         while last is not None and (found := self._page(queue, last, batch_size)):
             ids = [event.id for event in found]
-            handler(found)
+            checks.finished(handler(found), "handler")
             # Not "up to the last id": PostgreSQL may have committed a lower one since.
             with self.database.write() as connection:
                 connection.execute(queue.delete().where(queue.c.id.in_(ids)))

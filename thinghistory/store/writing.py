@@ -48,6 +48,9 @@ class Locked(NamedTuple):
     change: int
     source: int | None
     inherited: int | None
+    seeded: int | None
+    written: int | None
+    gone: int | None
     update_table: str | None
 
 

@@ -1,0 +1,125 @@
+"""What a mirror is given a second time is neither doubled nor lost."""
+
+import attrs
+import pytest
+
+from tests.store.helpers import T0, Batch, column, rows, values, window
+from thinghistory import HistoryParameters, ManualClock, Recorder
+from thinghistory.core.entries import PARTIAL, REVISED
+from thinghistory.store.mirror import Mirror
+
+UPDATES = HistoryParameters(maintain_history_store=True)
+MINUTES = attrs.evolve(UPDATES, sampling_window="1m", properties=["x.Sum"])
+BOILER = ["t", "boiler", "pi"]
+
+
+@pytest.fixture
+def clock():
+    return ManualClock(T0)
+
+
+@pytest.fixture
+def recorder(url, clock):
+    with Recorder(node="pi", store_url=url, clock=clock) as opened:
+        yield opened
+
+
+def stored(recorder):
+    recorder.close_windows()
+    recorder.drain()
+    return values(recorder.store, BOILER)
+
+
+def expiring(parameters):
+    return attrs.evolve(parameters, history_store_parameters={"expires_after": "1h"})
+
+
+def total(store, key):
+    store.register_digest({"name": "d", "columns": [column("total", "float", "sumvalue", key)]})
+    store.digest_histories("d")
+    return rows(store, "dh_d_vw")[0][0]
+
+
+def test_registering_again_adds_just_the_values_that_are_missing(recorder):
+    consumer = recorder.register("*", attrs.evolve(UPDATES, properties=["x"]), token="t")
+    boiler = recorder.thing("boiler")
+    boiler.update({"x": 1, "y": 2}, at=T0 - 10)
+    boiler.set("x", 3, at=T0)
+    consumer.unregister()
+    boiler.set("x", 3, at=T0)
+    recorder.register("*", UPDATES, token="t")
+    boiler.set("x", 1, at=T0 - 10)
+    found = sorted(item for event in stored(recorder) for item in event.items())
+    assert found == [("x", 1), ("x", 1), ("x", 3), ("x", 3), ("y", 2)]
+
+
+def test_a_window_given_again_in_part_does_not_add_to_the_whole(recorder):
+    Mirror(recorder.store, "t", "first", MINUTES).write(Batch([window(1, "boiler", 0, {"n": 60})]))
+    again = Mirror(recorder.store, "t", "second", MINUTES, seeded=1)
+    again.write(
+        Batch([window(1, "boiler", 0, {"n": 20}, PARTIAL), window(2, "boiler", 0, {"n": 1}, PARTIAL)])
+    )
+    assert values(recorder.store, BOILER) == [{"n": 60}, {"n": 1}]
+
+
+def test_a_registration_that_ignores_history_replaces_no_earlier_window(recorder):
+    ignoring = attrs.evolve(MINUTES, ignore_existing_history=True)
+    consumer = recorder.register("*", ignoring, token="t")
+    recorder.thing("boiler").set("x", 100, at=T0)
+    stored(recorder)
+    consumer.unregister()
+    recorder.register("*", ignoring, token="t")
+    for max_count, expected in ((50, [1, 1, 100]), (60, [2, 2, 100])):
+        recorder.thing("boiler").extend([T0 + 1, T0 + 60], {"x": [1, 1]})
+        assert sorted(event["x.Sum"] for event in stored(recorder)) == expected
+        recorder.register("*", attrs.evolve(ignoring, max_count=max_count), token="t", replace=True)
+
+
+@pytest.mark.parametrize(("parameters", "key"), [(UPDATES, "x"), (MINUTES, "x.Sum")])
+def test_registering_again_brings_back_nothing_that_has_expired(recorder, clock, parameters, key):
+    consumer = recorder.register("*", expiring(parameters), token="t")
+    boiler = recorder.thing("boiler")
+    boiler.set("x", 1, at=T0)
+    stored(recorder)
+    assert total(recorder.store, key) == 1
+    consumer.unregister()
+    clock.advance("2h")
+    boiler.set("x", 10, at=T0 + 600)
+    recorder.register("*", expiring(parameters), token="t")
+    boiler.set("x", 100, at=T0 - 600)
+    assert stored(recorder) == [{key: 100}, {key: 10}]
+    assert total(recorder.store, key) == 111
+
+
+def test_an_expired_window_stays_expired_and_a_late_one_can_be_revised(recorder, clock):
+    store = recorder.store
+    mirror = Mirror(store, "t", "id", expiring(MINUTES))
+    first = Batch([window(1, "boiler", 0, {"x": 1})])
+    mirror.write(first)
+    assert total(store, "x") == 1
+    clock.advance("2h")
+    store.expire()
+    mirror.write(first)  # as after a kill
+    mirror.write(Batch([window(2, "boiler", 0, {"x": 2}, REVISED)]))
+    mirror.write(Batch([window(3, "boiler", -5, {"x": 10}), window(4, "boiler", -5, {"x": 20}, REVISED)]))
+    assert total(store, "x") == 21
+    mirror.write(Batch([window(5, "boiler", -5, {"x": 30}, REVISED)]))
+    assert (values(store, BOILER), total(store, "x")) == ([{"x": 30}], 31)
+
+
+def test_an_expired_event_from_a_wrong_clock_hides_no_other(recorder, clock):
+    consumer = recorder.register("*", expiring(UPDATES), token="t")
+    recorder.thing("boiler").set("x", 1, at=T0 + 10**8)
+    consumer.unregister()
+    clock.advance("2h")
+    recorder.thing("boiler").set("x", 2, at=T0 + 600)
+    recorder.register("*", expiring(UPDATES), token="t")
+    assert {"x": 2} in stored(recorder)
+
+
+def test_delete_store_reaches_a_mirror_that_polling_has_replaced(recorder):
+    recorder.register("*", UPDATES, token="t")
+    recorder.thing("boiler").set("x", 1)
+    assert stored(recorder)
+    recorder.register("*", HistoryParameters(), token="t", replace=True).unregister(delete_store=True)
+    assert recorder.store.count_histories() == 0
