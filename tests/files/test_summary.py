@@ -91,6 +91,14 @@ def test_totals_over_time_are_those_of_the_staged_values(save, small_blocks, mon
         assert ours.values == pytest.approx(theirs.values)
 
 
+@pytest.mark.parametrize(("window", "aggregate"), [(None, "avg"), ("1h", "time_avg"), ("1h", "increase")])
+def test_a_large_file_in_order_is_not_staged(save, small_blocks, monkeypatch, window, aggregate):
+    monkeypatch.setattr(staging, "CELLS_IN_MEMORY", 10)
+    monkeypatch.delattr(staging, "stage")
+    batch = summarize(save(log(range(200), range(200))), window, compute=[aggregate, "n"])
+    assert sum(column(batch, "v.N")) == 200
+
+
 def test_a_note_is_given_once_however_often_the_file_is_read(save, caplog, monkeypatch):
     monkeypatch.setattr(staging, "CELLS_IN_MEMORY", 0)
     summarize(save(log(range(4), [1, -999, 2, -999])))

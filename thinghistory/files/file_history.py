@@ -56,9 +56,10 @@ class FileHistory:
     def _measure(self) -> tuple[int, int]:
         """Small files are staged on the way. In large ones, a thing's rows count for its values."""
         kept, cells, counts, start, end = deque[Rows](), 0, Counter[str](), LATEST, EARLIEST
-        for rows in self.inputs.tables():
+        for rows, done in self.inputs.rows():
             kept.append(rows)
-            if (cells := cells + staging.count_cells(rows)) > staging.CELLS_IN_MEMORY:
+            cells += staging.count_cells(rows)
+            if counts or cells > staging.CELLS_IN_MEMORY * max(done, 0.01):
                 while kept:
                     for thing, count, first, last in _spans(kept.popleft()):
                         counts[thing] += count
@@ -87,7 +88,7 @@ def _streamed(inputs: Inputs, parameters: HistoryParameters) -> HistoryBatch | N
         for rows, done in inputs.rows():
             if consumer is None:
                 zone = inputs.zone
-                consumer = recorder.register("*", attrs.evolve(parameters, timezone=zone))
+                consumer = recorder.register("*", attrs.evolve(parameters, timezone=zone, cooldown_period=1))
             for thing, _, first, last in _spans(rows) if needs_order else ():
                 if first < latest.get(thing, EARLIEST):
                     return None

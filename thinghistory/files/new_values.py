@@ -4,6 +4,7 @@ A value is known if the other has an equal one for the same thing, property and 
 equal values, with one known, two are new. Numbers are equal by size, as 12 may be saved again as 12.0.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -60,11 +61,17 @@ def _tables(batches: Iterable[HistoryBatch]) -> Iterator[Rows]:
 
 
 def _without(tables: list[Rows], known: Iterator[Rows]) -> list[Rows]:
-    if (first := next(known, None)) is None:
+    first, wanted = [], count_values(tables)
+    while wanted > 0 and (rows := next(known, None)):
+        first.append(rows)
+        wanted -= count_values([rows])
+    if not first:
         return tables
+    if wanted == 0 and _are_alike(tables, first):  # as when a file is imported again: no sort is needed
+        return []
     hashes, times, order = _sorted_identities(tables)
     counts = np.zeros(len(hashes), np.int64)  # how often a value is known, at the first of its repeats
-    for rows in chain([first], known):
+    for rows in chain(first, known):
         their_hashes, their_times, _ = _sorted_identities([rows])
         at = np.searchsorted(hashes[:-1], their_hashes)
         np.add.at(counts, at[(hashes[at] == their_hashes) & (times[at] == their_times)], 1)
@@ -72,6 +79,20 @@ def _without(tables: list[Rows], known: Iterator[Rows]) -> list[Rows]:
     new = np.empty(len(hashes), bool)
     new[order] = np.arange(len(hashes)) - starts >= counts[starts]
     return [rows for rows in _masked(tables, new) if rows.columns]
+
+
+def _are_alike(ours: list[Rows], theirs: list[Rows]) -> bool:
+    """Whether each property has the same values in the same order."""
+    left, right = _identities_by_name(ours), _identities_by_name(theirs)
+    return left.keys() == right.keys() and all(np.array_equal(left[name], right[name]) for name in left)
+
+
+def _identities_by_name(tables: list[Rows]) -> dict[str, NDArray[np.uint64]]:
+    parts = defaultdict(list)
+    for rows in tables:
+        for name, (hashes, times) in zip(rows.columns, _identities(rows), strict=True):
+            parts[name].append((hashes, times.view(np.uint64)))
+    return {name: np.concatenate(pairs, axis=1) for name, pairs in parts.items()}
 
 
 def _masked(tables: list[Rows], new: NDArray[np.bool_]) -> Iterator[Rows]:

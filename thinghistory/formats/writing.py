@@ -29,12 +29,6 @@ Arrays = dict[str, NDArray[Any]]
 Columns = dict[str, pl.Series]
 
 
-def to_csv(batch: HistoryBatch) -> str:
-    """One batch, with its header."""
-    columns = _csv_columns(batch, batch.to_numpy())
-    return _csv_header(list(columns)) + _positional(columns, list(columns)).write_csv(include_header=False)
-
-
 def csv_pieces(batches: Iterable[HistoryBatch]) -> Iterator[str]:
     """Any number of batches under one header, in flat memory."""
     with _spooled(batches, _csv_columns) as (names, paths):
@@ -151,10 +145,6 @@ def as_text(value: Any) -> str:
 
 def _inert(texts: pl.Series) -> pl.Series:
     return texts.str.replace(_FORMULA, "'${0}")
-
-
-def _positional(columns: Columns, names: list[str]) -> pl.DataFrame:
-    return pl.DataFrame({str(place): columns[name] for place, name in enumerate(names)})
 
 
 def _csv_header(names: list[str]) -> str:
