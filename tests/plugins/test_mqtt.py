@@ -96,13 +96,18 @@ def test_a_retained_message_counts_once(broker, recorder):
     with intake(recorder, broker.url):
         broker.publish("a/live", 5, 5, retain=True)
         broker.publish("a/overtaken", 2)
+        for name, later in ("once", [2]), ("often", range(2, 30)):
+            broker.publish(f"a/{name}", 1, retain=True)
+            broker.publish(f"a/{name}", *later)
         settle(broker, recorder)
     broker.publish("a/queued", 1, 2, retain=True)
+    broker.publish("a/live", 6, retain=True, qos=0)
     broker.publish("a/missed", 7, retain=True, qos=0)
     for _ in range(2):
         with intake(recorder, broker.url):
             settle(broker, recorder)
-    expected = {"early": [1], "overtaken": [1, 2], "live": [5, 5], "queued": [1, 2], "missed": [7]}
+    expected = {"early": [1], "overtaken": [1, 2], "live": [5, 5, 6], "queued": [1, 2], "missed": [7]}
+    expected |= {"once": [1, 2], "often": list(range(1, 30))}
     assert {name: history(recorder, "a", name) for name in expected} == expected
 
 

@@ -132,16 +132,14 @@ class Mqtt(Plugin):
 
     def _received(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
         topic, payload = message.topic, bytes(message.payload)
-        if any(self._excluded.iter_match(topic)) or (
-            message.retain and self._session.has_had(topic, payload)
-        ):
+        if any(self._excluded.iter_match(topic)):
             return
-        try:
-            self._record(topic, payload, message.retain)
-        except (InvalidValueError, InvalidTypeError) as error:
-            self._count("bad", topic, error)
-        if message.retain:
-            self._session.note(topic, payload)
+        if not (message.retain and self._session.may_have_had(topic, payload)):
+            try:
+                self._record(topic, payload, message.retain)
+            except (InvalidValueError, InvalidTypeError) as error:
+                self._count("bad", topic, error)
+        self._session.note(topic, payload, retained=message.retain)
 
     def _record(self, topic: str, payload: bytes, retained: bool) -> None:
         name, values = payloads.meaning(topic, payload)
