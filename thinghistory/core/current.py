@@ -21,12 +21,10 @@ def latest(samples: Table) -> Table:
     return samples[np.roll(changes(samples.series), -1)]
 
 
-def _contenders(block: Block) -> list[Block]:
-    """A run's latest row and those that arrived after it. No other can end up current."""
+def _contenders(block: Block, future: bool) -> list[Block]:
+    """Each run's latest row; beside stamps in the future, also the rows that arrived after it."""
     lasts = block.edges[1:] - 1
-    if (np.maximum.reduceat(block.order, block.edges[:-1]) == block.order[lasts]).all():
-        return [block.rows(lasts)]
-    return block.where(block.order >= block.per_row(block.order[lasts]))
+    return block.where(block.order >= block.per_row(block.order[lasts])) if future else [block.rows(lasts)]
 
 
 @attrs.define(eq=False)
@@ -52,12 +50,12 @@ class Current:
 
     def absorb(self, blocks: Sequence[Block], wall: int) -> None:
         """An arrival replaces the current value, unless that is stamped later, but not in the future."""
-        arrivals = Table.concat(
-            [each.samples(by_arrival=True) for block in blocks for each in _contenders(block)]
-        )
+        future = any(block.time[block.edges[1:] - 1].max() > wall for block in blocks)
+        contenders = (each for block in blocks for each in _contenders(block, future))
+        arrivals = Table.concat([each.samples(by_arrival=True) for each in contenders])
         held = self.covering(int(arrivals.series.max()) + 1)
         np.maximum.at(held.top, arrivals.series, arrivals.time)
-        if arrivals.time.max() > wall:
+        if future:
             arrivals = self._since_last_future(arrivals, wall)
         winners = (
             arrivals if np.bincount(arrivals.series - arrivals.series.min()).max() == 1 else latest(arrivals)

@@ -66,7 +66,7 @@ def instants_ns(times: Any, field: str = "times") -> Array:
         if getattr(times.dtype, "tz", None) is None:
             raise InvalidValueError(f"{field} {_NAIVE}")
         times = times.to_numpy(f"datetime64[{times.dtype.unit}]")
-    if np.ma.is_masked(times):
+    if hasattr(times, "mask") and np.ma.is_masked(times):
         raise InvalidValueError(f"{field} has a masked cell: every row needs a time")
     array = np.fromiter(times, object) if _is_uneven(times) else np.asarray(times)
     if array.ndim != 1:
