@@ -6,6 +6,7 @@ import pytest
 from tests.store.helpers import T0, Batch, column, rows, values, window
 from thinghistory import HistoryParameters, ManualClock, Recorder
 from thinghistory.core.entries import PARTIAL, REVISED
+from thinghistory.store import HistoryStore
 from thinghistory.store.mirror import Mirror
 
 UPDATES = HistoryParameters(maintain_history_store=True)
@@ -123,3 +124,13 @@ def test_delete_store_reaches_a_mirror_that_polling_has_replaced(recorder):
     assert stored(recorder)
     recorder.register("*", HistoryParameters(), token="t", replace=True).unregister(delete_store=True)
     assert recorder.store.count_histories() == 0
+
+
+def test_a_replica_that_is_added_later_gets_the_events_so_far(recorder, tmp_path):
+    central = attrs.evolve(UPDATES, history_store_parameters={"replicas": [str(tmp_path / "central")]})
+    for x, parameters in enumerate([UPDATES, central, UPDATES, central]):
+        recorder.register("*", parameters, token="t", replace=True)
+        recorder.thing("boiler").set("x", x, at=T0 + x)
+        recorder.drain()
+    with HistoryStore(tmp_path / "central") as replica:
+        assert values(replica, BOILER) == [{"x": x} for x in range(4)]

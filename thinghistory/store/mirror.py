@@ -44,6 +44,7 @@ class Mirror:
         self._settings = {
             "sealed": False,
             "source": self._source,
+            "copies": self._availability,
             "max_count": parameters.max_count or None,
             "max_age": span_ns(parameters.max_age) or None,
             "update_table": wishes.update_table_name,
@@ -53,14 +54,27 @@ class Mirror:
 
     def open(self) -> None:
         """Reopens the token's histories, and gives them this registration's limits and replicas."""
-        self.store.replicate_to(self._wishes.replicas, token=self._token)
         differs = or_(*(histories.c[name].is_distinct_from(value) for name, value in self._settings.items()))
         with self._database.write() as connection:
             if self._wishes.update_table_name:
                 update_table.ensure(self._database, connection, self._wishes.update_table_name)
             if connection.execute(select(histories.c.id).where(self._mine, differs).limit(1)).first():
+                if self._wishes.availability is None:
+                    self._offer_to_new_replicas(connection)
                 self._claim(connection, self._mine & differs)
+        self.store.replicate_to(self._wishes.replicas, token=self._token)
         self.store.changed()
+
+    def _offer_to_new_replicas(self, connection: Connection) -> None:
+        """By default an event is kept in every store, also in one that is added after it was written."""
+        copies = self._availability
+        fewer = self._mine & (histories.c.copies < copies)
+        highest = writing.greater(histories.c.availability, copies)
+        writing.restate(self._database, connection, fewer, None, availability=highest)
+        its = events.c.hid.in_(select(histories.c.id).where(fewer))
+        connection.execute(
+            events.update().where(its, events.c.availability < copies).values(availability=copies)
+        )
 
     def _claim(self, connection: Connection, which: Any, **more: Any) -> None:
         times = select(events.c.time_ns).where(events.c.hid == histories.c.id)

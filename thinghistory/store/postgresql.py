@@ -133,7 +133,8 @@ class PostgreSQL(Database):
 
     def follow_indexes(self, connection: Connection) -> None:
         # The planner has no statistics on a temporary table, and would read all events to join a few.
-        ways = ("seqscan", "hashjoin", "mergejoin")
+        # It would also fetch and sort all of a history's events to find the first.
+        ways = ("seqscan", "hashjoin", "mergejoin", "bitmapscan", "sort")
         connection.exec_driver_sql("; ".join(f"SET LOCAL enable_{way} = off" for way in ways))
 
     def reserve(self, connection: Connection, count: int = 1) -> int:

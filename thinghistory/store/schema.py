@@ -72,7 +72,7 @@ histories = Table(
     Column("max_count", Int),
     Column("max_age", Int),  # nanoseconds
     Column("due", Int),  # when one of those two limits next removes an event
-    Column("consumer", Text),  # this and the next eight belong to the mirror
+    Column("consumer", Text),  # this and the next nine belong to the mirror
     Column("thing", Text),
     Column("node", Text),
     Column("source", Int),  # the registration that writes it now
@@ -80,6 +80,7 @@ histories = Table(
     Column("seeded", Int),  # the sequence number up to which it was given the available history
     Column("written", Int),  # the sequence number up to which it has written, if events are ever removed
     Column("gone", Int),  # the latest time of an event that a limit has removed
+    Column("copies", Int),  # the availability that it gives its events
     Column("update_table", Text),
     Column("labels", Document, nullable=False),
     Column("subject", Document, nullable=False),
