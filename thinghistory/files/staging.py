@@ -11,7 +11,7 @@ from thinghistory.core.rows import Rows
 from thinghistory.recording.clock import ManualClock
 from thinghistory.recording.recorder import Recorder
 
-CELLS_IN_MEMORY = 16_000_000
+CELLS_IN_MEMORY = 8_000_000
 _NO_LIMIT = 1 << 62
 
 
