@@ -6,6 +6,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta, timezone
 
+import attrs
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -175,6 +176,7 @@ def test_parameters_compare_by_meaning():
     assert len({HistoryParameters(sampling_window=form) for form in forms}) == 1
     assert minutes("n", "avg", timezone=UTC, cooldown_period=5) == minutes("avg", "n")
     assert HistoryParameters(sampling_window="1y") == HistoryParameters(sampling_window="12mo")
+    assert attrs.evolve(HistoryParameters(), sampling_window="1m") == minutes()
     unusual = minutes("std", window_offset="-90m", timezone="+05:30", cooldown_period=0, properties=[])
     assert HistoryParameters.from_dict(json.loads(json.dumps(unusual.to_dict()))) == unusual
 

@@ -38,6 +38,10 @@ class Months:
         return f"{self.count}mo"
 
 
+class _Default(timedelta):
+    """A cooldown that was not given, and so follows the window through `attrs.evolve`."""
+
+
 def checked_count(value: Any, field: str, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise InvalidTypeError(f"{field} must be a whole number, not {value!r:.60}")
@@ -61,6 +65,10 @@ def _duration(value: Duration, field: str) -> timedelta:
     if rest:
         raise InvalidValueError(f"{field} must be a whole number of microseconds, not {value!r}")
     return timedelta(microseconds=microseconds)
+
+
+def _cooldown(value: Duration, field: str) -> timedelta | None:
+    return None if isinstance(value, _Default) else _duration(value, field)
 
 
 def _limit(value: Duration, field: str) -> timedelta | None:
@@ -176,7 +184,7 @@ class HistoryParameters(_Settings):
     properties: Any = _field(None, checked_patterns)
     properties_to_exclude: Any = _field((), checked_patterns)
     sampling_window: Any = _field(0, _window)
-    cooldown_period: Any = _field(None, _duration)
+    cooldown_period: Any = _field(None, _cooldown)
     compute: Any = _field((), _aggregates)
     timezone: Any = _field("UTC", lambda value, field: _zone_name("UTC" if value is None else value, field))
     window_offset: Any = _field(0, _duration)
@@ -198,7 +206,9 @@ class HistoryParameters(_Settings):
 
     def __attrs_post_init__(self) -> None:
         if self.cooldown_period is None:
-            object.__setattr__(self, "cooldown_period", self._default_cooldown())
+            object.__setattr__(
+                self, "cooldown_period", _Default(seconds=self._default_cooldown().total_seconds())
+            )
         if self.changes_only and self.sampling_window:
             raise InvalidValueError("changes_only applies to single updates: leave it or sampling_window out")
         if self.history_store_parameters and not self.maintain_history_store:
