@@ -199,7 +199,7 @@ def test_an_influxdb_export(save):
         "#datatype,string,long,dateTime,dateTime,dateTime,double,string\n"
         f"#default,_result,,,,,,\n,result,table,_start,_stop,_time,_value,_field\n,,0,{A},{C},{B},1.5,temp\n"
     )
-    assert read(save(text), thing_column="_field") == [("temp", ns(B), {"table": 0, "_value": 1.5})]
+    assert read(save(text), thing_column="_field") == [("temp", ns(B), {"temp": 1.5})]
 
 
 BAD_ROWS = {
@@ -207,6 +207,9 @@ BAD_ROWS = {
     "impossible date": ("2024-02-30 10:00:00,1,ok", "is not a time"),
     "year out of range": ("9999-12-31 10:00:00,1,ok", "is not a time"),
     "no time": (",1,ok", "it has no time in 'time'"),
+    "too narrow a column": ("########,1,ok", "'########' in 'time' is not a time"),
+    "a formula's error": ("#VALUE!,1,ok", "'#VALUE!' in 'time' is not a time"),
+    "a failed reading": ("error,NAN,ok", "'error' in 'time' is not a time"),
     "totals": ("Total,1038.75,", "'Total' in 'time' is not a time"),
     "too many cells": (f"{B},20,5,ok", "it has 4 cells, and the header has 3"),
 }
@@ -247,7 +250,7 @@ def test_a_header_that_changes_in_mid_file_is_not_passed_over(save):
         (f'time,v\n{A},"open\n{B},2\n{C},3\n', "line 2: a quote opens and is not closed"),
         (f'time,v\n{A},"cut\n{B},"2"\n{C},"3"\n', "line 2: a quote opens and is not closed"),
         (f"time,v\n{A},".encode() + b"\x81\x8d\n", "line 2: .*--encoding"),
-        (gzip.compress(CLEAN.encode())[:-20], "gzip data is damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "gzip data is damaged"),
         (b"\xfd7zXZ\0\0", "compressed with xz"),
         ("time" + ",v" * 10_000 + f"\n{A}" + ",1" * 10_000, "10,001 columns, and the limit is 10,000"),
         (f"time,v\n{A}," + "x" * (5 << 20), "line 2: it is longer than the limit of 4 MiB"),

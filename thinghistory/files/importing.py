@@ -48,7 +48,7 @@ def importing(
     recorder: Recorder, files: list[File], options: ReadOptions, report: Report
 ) -> Iterator[Imported]:
     for file in files:
-        with Inputs([file], options, report) as inputs, _staged(inputs, recorder) as source:
+        with Inputs([file], options, report, may_grow=True) as inputs, _staged(inputs, recorder) as source:
             total = source.status()["history"]["samples"]
             _check_room(recorder, source, file)
             added = read = 0

@@ -35,9 +35,16 @@ class Inputs:
     """
 
     def __init__(
-        self, files: list[File], options: ReadOptions, report: Report, patterns: tuple[str, ...] | None = None
+        self,
+        files: list[File],
+        options: ReadOptions,
+        report: Report,
+        patterns: tuple[str, ...] | None = None,
+        *,
+        may_grow: bool = False,
     ) -> None:
         self.files, self.options, self.report, self.patterns = files, options, report, patterns
+        self._may_grow = may_grow
         self._note = cache(report.note)
         self._cleanup = ExitStack()
         self._paths: dict[int, Path] = {}
@@ -66,7 +73,8 @@ class Inputs:
         for number, file in enumerate(self.files):
             if number not in self._paths:
                 self._paths[number] = path_of(file, self._cleanup)
-            with read_file(file, self._paths[number], self.options, self._note, self._wanted) as reading:
+            path, grows = self._paths[number], self._may_grow
+            with read_file(file, path, self.options, self._note, self._wanted, may_grow=grows) as reading:
                 self._zones.add(reading.zone)
                 for rows, part in reading.parts:
                     done = (number + part) / len(self.files)

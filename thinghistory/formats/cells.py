@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from thinghistory.formats.integers import whole_or_text
 from thinghistory.formats.numerals import Numerals
 from thinghistory.formats.pivot import codes
 from thinghistory.formats.table import EXACT_FLOATS, clean_text, greatest_size
@@ -48,6 +49,7 @@ class CellReader:
         return None if empty.all() else np.ma.MaskedArray(values, empty)
 
     def write_notes(self, note: Callable[[str], None]) -> None:
+        self._numerals.note_doubtful_points(self._extremes)
         suspects = defaultdict(list)
         for (name, marker), count in self._markers.items():
             if count > 1 and marker in self._extremes[name]:
@@ -108,7 +110,7 @@ class CellReader:
         if empty is None or not others.any():
             return values, empty
         words = [
-            _whole(digits) if is_long else _BOOLEANS.get(text.lower(), text)
+            whole_or_text(digits) if is_long else _BOOLEANS.get(text.lower(), text)
             for text, digits, is_long in zip(
                 *(each.filter(others) for each in (texts, respelled, long)), strict=True
             )
@@ -150,11 +152,6 @@ _BOOLEANS = {"true": True, "false": False}
 def _too_long(texts: pl.Series, numbers: pl.Series) -> pl.Series:
     """Where a whole number has more digits than a float holds."""
     return ((numbers.abs() >= EXACT_FLOATS) & texts.str.contains(r"^[+-]?[0-9]+$")).fill_null(False)
-
-
-def _whole(digits: str) -> int | str:
-    """Past 64 bits it is no value that the recorder takes, and rather a serial number: it stays text."""
-    return int(digits) if len(digits) < 22 and -(2**63) <= int(digits) < 2**64 else digits
 
 
 def _listed(names: Sequence[str]) -> str:

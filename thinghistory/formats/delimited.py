@@ -9,13 +9,15 @@ import io
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, compress, islice
+from itertools import chain, compress, groupby, islice
 
 import numpy as np
 import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.formats.header import SAMPLE_ROWS, find_layout, is_number, is_time, marked_rows
+from thinghistory.formats import flux
+from thinghistory.formats.header import SAMPLE_ROWS, find_layout, is_comment, is_number, is_time, marked_rows
+from thinghistory.formats.last_line import LastLine
 from thinghistory.formats.source import MAX_LINE, Block, Source
 from thinghistory.formats.table import EXACT_FLOATS, Chunk, Table, greatest_size
 
@@ -25,7 +27,7 @@ _SAMPLE_CHARACTERS = 1 << 20
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 
-def read_table(source: Source) -> Table:
+def read_table(source: Source, last_line: LastLine) -> Table:
     lines = list(
         islice((line.decode() for block in source.blocks() for line in io.BytesIO(block.data)), SAMPLE_ROWS)
     )
@@ -36,7 +38,12 @@ def read_table(source: Source) -> Table:
     layout = find_layout(rows)
 
     def read(floats: Collection[str] = ()) -> Iterator[Chunk]:
-        return _chunks(_from_line(source.blocks(), starts[layout.start]), separator, layout.names, floats)
+        blocks = last_line.checked(_from_line(source.blocks(), starts[layout.start]), separator)
+        if layout.names[1:3] != ["result", "table"] or separator != ",":
+            yield from _chunks(blocks, separator, layout.names, floats)
+            return
+        for names, parts in groupby(flux.sections(blocks, layout.names), key=lambda part: part[0]):
+            yield from _chunks((block for _, block in parts), separator, names, floats)
 
     return Table(
         read=read,
@@ -90,7 +97,7 @@ def _from_line(blocks: Iterator[Block], line: int) -> Iterator[Block]:
         if block.line >= line:
             yield block
         elif data := block.data.split(b"\n", line - block.line)[-1]:
-            yield Block(data, line, block.done)
+            yield Block(data, line, block.done, block.unended)
 
 
 def _chunks(
@@ -151,7 +158,7 @@ def _cut_irregular(block: Block, later: Iterator[Block], separator: str, names: 
             line = block.line + before
             if ended or _swallows_rows(row, separator, width):
                 raise InvalidValueError(f"line {line}: a quote opens and is not closed")
-            if len(row) > width and "".join(row[width:]).strip() and not row[0].startswith("#"):
+            if len(row) > width and "".join(row[width:]).strip() and not is_comment(row[0]):
                 broken.append((line, f"it has {len(row)} cells, and the header has {width}"))
             else:
                 lines.append(line)

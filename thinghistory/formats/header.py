@@ -14,7 +14,7 @@ import attrs
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.formats.spellings import shape_of, tidy_one
 from thinghistory.formats.table import check_width, distinct_names
-from thinghistory.formats.time_names import timeliness
+from thinghistory.formats.time_names import may_be_temperature, timeliness
 
 SAMPLE_ROWS = 1000
 
@@ -26,6 +26,7 @@ _UNIT = re.compile(
     r"|[%-]|(?-i:TS|RN|[hk]?Pa|m?bar|pp[mb]|[mk]?[VAW]h?|mm|Hz|rpm|lux|dBm?|[CFKms]|knots)",
     re.I,
 )
+_FAILED_READING = re.compile(r"nan|null|-?inf|err(?:or)?|unavailable|#+|#[A-Z/0]+[!?]|#N/A", re.I)
 _ANNOTATIONS = ("#group", "#datatype", "#default")  # InfluxDB's
 _DATA_ROWS_JUDGED = 60
 
@@ -52,6 +53,11 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
+def is_comment(cell: str) -> bool:
+    """Whether a row's first cell makes it a comment. A spreadsheet's `#####` and `#N/A` do not."""
+    return cell.startswith("#") and (cell in ("#", "##") or not _FAILED_READING.fullmatch(cell))
+
+
 def marked_rows(rows: Sequence[Row], is_mark: Callable[[str], bool]) -> tuple[int, list[int]]:
     """The column in which `is_mark` holds most often, and the first rows where it does."""
     marks = (
@@ -72,6 +78,8 @@ def find_layout(rows: Sequence[Row]) -> Layout:
     """`rows` are the first rows, their cells stripped."""
     check_width(max(map(len, rows), default=0))
     column, marked = marked_rows(rows, is_time)
+    if len(marked) == 1 and _times_run_across(rows[marked[0] :], column):
+        raise InvalidValueError("its times run across a row; transpose it, so that each row has a time")
     numbered = marked_rows(rows, is_number)
     if len(marked) * 10 < len(numbered[1]):  # a date in a title, above times that are spelled another way
         column, marked = numbered
@@ -82,6 +90,8 @@ def find_layout(rows: Sequence[Row]) -> Layout:
     used = {position for row in data for position, cell in enumerate(row) if cell}
     header = _header_row(rows[: marked[0]], used, column)
     names = [""] * max(map(len, data)) if header is None else _aligned(rows[header], data, column)
+    if header and names[:2] == ["Date", "Time"]:
+        names = _with_upper_words(names, rows[header - 1])
     between = range(0 if header is None else header + 1, marked[0])
     start = next((number for number in between if _is_data(rows[number], data[0], column)), marked[0])
     distinct = distinct_names(names)
@@ -93,6 +103,20 @@ def find_layout(rows: Sequence[Row]) -> Layout:
         frozenset(tuple(filter(None, row)) for row in rows[:start]),
         distinct[min(used)] if header is not None and names[min(used)] in ("", "Unnamed: 0") else None,
     )
+
+
+def _times_run_across(rows: Sequence[Row], column: int) -> bool:
+    """Whether the first of `rows` has times from `column` on, each above a number."""
+    times, below = rows[0][column:], rows[1][column:] if len(rows) > 1 else []
+    return len(times) == len(below) > 1 and all(map(is_time, times)) and all(map(is_number, below))
+
+
+def _with_upper_words(names: list[str], upper: Row) -> list[str]:
+    """Davis WeatherLink spreads each name over two rows: `Hi` above `Temp`."""
+    filled = [cell for cell in upper if cell]
+    if len(upper) != len(names) or any(upper[:2]) or len(filled) < 3 or any(map(_UNIT.fullmatch, filled)):
+        return names
+    return [f"{first} {second}" for first, second in zip(upper, names, strict=True)]
 
 
 def _without_titles(rows: Sequence[Row], marked: list[int], column: int) -> list[int]:
@@ -121,7 +145,7 @@ def _header_row(above: Sequence[Row], used: set[int], column: int) -> int | None
         if not any(row) or len(row) < min(max(used), 2) or row[0] in _ANNOTATIONS:
             return False
         if len(row) == 1:  # one name is R's header of two columns
-            return not timeliness(row[0]) and row is above[-1]
+            return not _names_time(row[0]) and row is above[-1]
         return any(map(timeliness, row)) or not "".join(row[column : column + 1])[:1].isdigit()
 
     def rank(number: int) -> tuple[int, ...]:
@@ -150,15 +174,22 @@ def _aligned(header: Row, data: Sequence[Row], column: int) -> list[str]:
     if column > 0:
         unnamed_first = timeliness(shifted[column]) >= timeliness([*names, ""][column])
     else:  # row names that are times, or spaces that part a date from its time of day
-        unnamed_first = not timeliness(names[0]) or all(":" in row[1] for row in data)
+        unnamed_first = not _names_time(names[0]) or all(":" in row[1] for row in data)
     return shifted if unnamed_first and all(len(row) == len(shifted) for row in data) else names
+
+
+def _names_time(name: str) -> bool:
+    return bool(timeliness(name)) and not may_be_temperature(name)
 
 
 def _is_data(row: Row, model: Row, column: int) -> bool:
     """Whether a row above the first readable time is like `model`, and so no row of units."""
     pairs = [pair for at, pair in enumerate(zip(row, model, strict=False)) if at != column and all(pair)]
-    if not pairs or row[0].startswith("#"):
+    if not pairs or is_comment(row[0]):
         return False
+    alike = any(cell == like or _FAILED_READING.fullmatch(cell) for cell, like in pairs)
+    if alike and not any(_UNIT.fullmatch(cell) for cell in row):
+        return True
     if numeric := [is_number(cell) for cell, like in pairs if is_number(like)]:
         return sum(numeric) * 2 > len(numeric)
     return not any(is_number(like) for like in model) and not any(_UNIT.fullmatch(cell) for cell in row)

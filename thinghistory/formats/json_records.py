@@ -4,6 +4,7 @@ A file that is one object is searched for its table, be that a list of objects o
 """
 
 from collections.abc import Iterator
+from datetime import timedelta, timezone
 from itertools import chain, islice
 from typing import Any
 
@@ -21,19 +22,40 @@ _CELLS_PER_CHUNK = 500_000
 _NESTED = frozenset({dict, list})
 _MAX_DEPTH = 64
 _ENTRY_FIELDS = frozenset({"sequence", "end", "initial", "revised", "partial", "node", "values"})
+_STATE_FIELDS = frozenset({"entity_id", "state", "last_changed"})
 
 
 def read_table(source: Source, sheet: str | None) -> Table:
     start = list(islice(Values(source), 2))
     if len(start) == 1 and isinstance(start[0][1], dict) and (records := _inner_table(start[0][1], sheet)):
-        return Table(read=lambda: _chunks(enumerate(records, 1), None), place="record")
+        units = _stated_offset(start[0][1])
+        return Table(read=lambda: _chunks(enumerate(records, 1), None), place="record", units=units)
+    states = bool(start) and isinstance(start[0][1], dict) and start[0][1].keys() >= _STATE_FIELDS
 
     def read() -> Iterator[Chunk]:
         values = Values(source)
-        return _chunks(enumerate((value for _, value in values), 1) if one_line else iter(values), values)
+        numbered = enumerate((value for _, value in values), 1) if one_line else iter(values)
+        return _chunks(_with_entities(numbered) if states else numbered, values)
 
     one_line = len(start) == 2 and start[0][0] == start[1][0]
     return Table(read=read, place="record" if one_line else "line")
+
+
+def _stated_offset(document: Record) -> dict[str, str]:
+    """Open-Meteo's offset, as the unit of the times."""
+    seconds = document.get("utc_offset_seconds")
+    if type(seconds) is not int or not 0 < abs(seconds) < 86_400:
+        return {}
+    return {"time": str(timezone(timedelta(seconds=seconds)))}
+
+
+def _with_entities(states: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    """Home Assistant's minimal history names an entity in its first state only."""
+    entity = None
+    for line, state in states:
+        if isinstance(state, dict):
+            entity = state.setdefault("entity_id", entity)
+        yield line, state
 
 
 def _inner_table(document: Record, sheet: str | None) -> list[Any] | None:

@@ -42,6 +42,25 @@ class Numerals:
         self._units: dict[str, str] = {}
         self._assumed_point: dict[str, pl.Series] = {}
 
+    def note_doubtful_points(self, read: Iterable[str]) -> None:
+        """Where semicolons or tabs part the cells, a point as in 1.234 often marks thousands."""
+        if self._decimal or self._table.separator not in (";", "\t") or self._file_mark:
+            return
+        for name in (name for name in read if self._marks.get(name) != "comma"):
+            cells = self._table.first[name].head(_JUDGED_ROWS).cast(pl.String).str.strip_chars().drop_nulls()
+            doubtful = cells.filter(cells.str.contains(rf"^[+-]?{_GROUP}\.[0-9]{{3}}(?:$| )"))
+            likely = self._table.separator == ";" or len(doubtful) < len(cells)
+            if len(doubtful) and likely and not self._shows_a_mark:
+                self._note(
+                    f"{doubtful[0]} in column {name!r} was read as a fraction; "
+                    "if the point marks thousands, give --decimal comma"
+                )
+                return
+
+    @cached_property
+    def _shows_a_mark(self) -> bool:
+        return any(shown_mark(self._table.first[name].head(_JUDGED_ROWS)) for name in self._names)
+
     def plain(self, name: str, cells: pl.Series) -> tuple[pl.Series, pl.Series] | None:
         """The quick way, for cells that are all bare numbers: them with decimal points, and as floats."""
         mark = self._decimal or self._marks.get(name) or self._file_mark
@@ -93,6 +112,12 @@ class Numerals:
             sample = texts.drop_nulls().head(_JUDGED_ROWS)
             units = sample.str.extract(_UNIT).drop_nulls()
             self._units[name] = units[0] if len(units) * 2 > len(sample) and units.n_unique() == 1 else ""
+            if len(units) * 2 > len(sample) and units.n_unique() > 1:
+                found = " and ".join(repr(unit.strip()) for unit in units.unique(maintain_order=True)[:2])
+                self._note(
+                    f"column {name!r} mixes units, such as {found}, so it is text, which aggregates "
+                    "leave out; export it in one unit"
+                )
         return texts.str.strip_suffix(self._units[name]) if self._units[name] else texts
 
     def _settle(self, name: str, mark: str) -> None:

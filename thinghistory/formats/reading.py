@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 import attrs
@@ -11,8 +12,9 @@ import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.rows import Rows
-from thinghistory.formats import delimited, json_records, line_grammar, line_protocol, parquet
+from thinghistory.formats import delimited, flux, json_records, line_grammar, line_protocol, parquet
 from thinghistory.formats.bad_rows import BadRows
+from thinghistory.formats.last_line import LastLine
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.source import MAX_LINE, Block, Source
 from thinghistory.formats.table import Table
@@ -47,13 +49,16 @@ def read_file(
     options: ReadOptions,
     note: Callable[[str], None],
     wanted: Callable[[str], bool],
+    *,
+    may_grow: bool = False,
 ) -> Iterator[Reading]:
     """Opens the file `name`, whose content is at `path`. Every error and note starts with its name.
 
-    Properties that are not `wanted` are left out.
+    Properties that are not `wanted` are left out, and with `may_grow` so is a half-written last line.
     """
     shown = "standard input" if name == "-" else os.fspath(name)
 
+    @cache
     def named(text: str) -> None:
         note(f"{shown}: {text}")
 
@@ -61,18 +66,19 @@ def read_file(
         with ExitStack() as cleanup:
             source = Source(path, options.encoding, cleanup)
             unzipped = Path(re.sub(r"(?i)(?<=.)\.gz$", "", Path(name).name))
-            if (table := _table(source, unzipped.suffix.lower(), options)) is None:
-                yield Reading(_points(source, options, named, wanted))
+            last_line = LastLine(may_grow, named)
+            if (table := _table(source, unzipped.suffix.lower(), options, last_line)) is None:
+                yield Reading(_points(last_line.checked(source.blocks(), " "), options, named, wanted))
             else:
                 piped = name == "-" or Path(name).parent == Path("/dev/fd")
                 stem = "stdin" if piped else os.fsencode(unzipped.stem).decode(errors="replace")
-                reader = TableReader(table, stem, options, named, wanted)
+                reader = TableReader(flux.by_field(table, options), stem, options, named, wanted)
                 yield Reading(reader, reader.zone)
     except InvalidValueError as error:
         raise InvalidValueError(f"{shown}: {error}") from None
 
 
-def _table(source: Source, suffix: str, options: ReadOptions) -> Table | None:
+def _table(source: Source, suffix: str, options: ReadOptions, last_line: LastLine) -> Table | None:
     """`None` for line protocol, which is no table."""
     head = source.head(16)
     if not head:
@@ -94,11 +100,11 @@ def _table(source: Source, suffix: str, options: ReadOptions) -> Table | None:
         len(lines), 1
     ):
         return None
-    return delimited.read_table(source)
+    return delimited.read_table(source, last_line)
 
 
 def _points(
-    source: Source, options: ReadOptions, note: Callable[[str], None], wanted: Callable[[str], bool]
+    blocks: Iterator[Block], options: ReadOptions, note: Callable[[str], None], wanted: Callable[[str], bool]
 ) -> Iterator[tuple[Rows, float]]:
     for option in ("thing", "thing_column", "time", "missing"):
         if getattr(options, option):
@@ -108,7 +114,7 @@ def _points(
             f"--time-format must be s, ms, us or ns for line protocol, not {options.time_format!r}"
         )
     bad = BadRows(options.skip_bad_rows)
-    for block in _whole_points(source.blocks()):
+    for block in _whole_points(blocks):
         for rows in line_protocol.parse(
             block.data, options.time_format, first_line=block.line, on_bad_lines=bad
         ):

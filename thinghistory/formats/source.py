@@ -31,6 +31,7 @@ class Block:
     data: bytes
     line: int
     done: float
+    unended: bool = False  # whether the last line end was added, as the file lacks it
 
     @property
     def text(self) -> str:
@@ -64,9 +65,12 @@ class Source:
                 data, after_return = data.removeprefix(b"\n" * after_return), data.endswith(b"\r")
                 if b"\r" in data:
                     data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-                if 0 < len(raw) < BLOCK_BYTES:  # the last piece
-                    data = data if data.endswith(b"\n") else data + b"\n"
-                yield Block(data, line, min(file.tell() / size, 1))
+                last = 0 < len(raw) < BLOCK_BYTES
+                unended = last and bool(data) and not data.endswith(b"\n")
+                data = data + b"\n" if unended else data
+                yield Block(data, line, min(file.tell() / size, 1), unended)
+                if last:  # what a logger adds from now on would start within a line
+                    stream = io.BytesIO()
                 line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))  # quicker than count()
                 if not raw:
                     return
@@ -79,11 +83,11 @@ class Source:
             if len(rest) + (piece.data.find(b"\n") if end else len(piece.data)) > MAX_LINE:
                 raise InvalidValueError(f"line {line}: it is longer than the limit of {MAX_LINE >> 20} MiB")
             if end:
-                yield Block(rest + piece.data[:end], line, piece.done)
+                yield Block(rest + piece.data[:end], line, piece.done, piece.unended)
                 rest = b""
             rest += piece.data[end:]
         if rest:
-            yield Block(rest + b"\n", line, 1)
+            yield Block(rest + b"\n", line, 1, unended=True)
 
     @contextmanager
     def _unzipped(self) -> Iterator[tuple[io.BufferedIOBase, io.BufferedIOBase]]:

@@ -54,6 +54,7 @@ _TIDYING = [
     *((rf"(?i)(?: de)? (?:{names})\.?(?: de)? ", f" {month} ") for month, names in _MONTH_NAMES.items()),
     (r"(?i)\bsept\b", "Sep"),
     (r"(?i)([ap])\. ?m\.?", r"\1M"),
+    (r"(\d:\d\d) ?([ap])$", r"\1\2M"),
     (r"((?:^|[ T_])\d\d?[:.]\d\d[:.]\d\d)[,:](\d+)", r"\1.\2"),
     (r"^([A-Za-z]{3} \d\d?) (\d\d:\S+(?: [A-Z]+)?) (\d{4})$", r"\1 \3 \2"),
     (r"(?i)^(\d\d?:[\d:.]+(?: ?[ap]m)?),? (.*\d\d)$", r"\2 \1"),
@@ -95,6 +96,10 @@ def shape_of(cell: str) -> re.Match[str] | None:
 
 def is_clock(cell: str) -> bool:
     return bool(_CLOCK_ALONE.fullmatch(cell))
+
+
+def is_half_of_day(cell: str) -> bool:
+    return bool(re.fullmatch(r"[ap]\.? ?m\.?", cell.strip(), re.I))
 
 
 def offset_ns(match: re.Match[str]) -> int:

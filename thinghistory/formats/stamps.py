@@ -73,11 +73,22 @@ class Stamps:
         parts = [clean_text(chunk[name]) for name in self.names]
         if self._options.time_format:
             return pl.select(pl.concat_str(parts, separator=" ")).to_series()
-        if len(parts) > 2 and self._digits[0] == 4:
-            day, parts = parts[0] + "-" + parts[1] + "-" + parts[2], parts[3:]
-            digits = self._digits[3:]
+        if self._ends_with_half:
+            return self._joined(parts[:-1], self._digits[:-1]) + " " + parts[-1]
+        return self._joined(parts, self._digits)
+
+    @cached_property
+    def _ends_with_half(self) -> bool:
+        return Kind.HALF in kinds_of(self.names[-1], self._table.first[self.names[-1]])
+
+    @staticmethod
+    def _joined(parts: list[pl.Series], digits: list[int]) -> pl.Series:
+        if len(parts) == 1:
+            return parts[0]
+        if len(parts) > 2 and digits[0] == 4:
+            day, parts, digits = parts[0] + "-" + parts[1] + "-" + parts[2], parts[3:], digits[3:]
         else:
-            day, parts, digits = parts[0].str.replace(MIDNIGHT, ""), parts[1:], self._digits[1:]
+            day, parts, digits = parts[0].str.replace(MIDNIGHT, ""), parts[1:], digits[1:]
         if not parts:
             return day
         if len(parts) == 1 and digits[0] > 2:  # 930 and 93000

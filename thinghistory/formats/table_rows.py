@@ -13,6 +13,7 @@ from thinghistory.formats import advice, time_columns
 from thinghistory.formats.ahead import ahead
 from thinghistory.formats.bad_rows import BadRows
 from thinghistory.formats.cells import CellReader
+from thinghistory.formats.header import is_comment
 from thinghistory.formats.numerals import Numerals
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.pivot import codes
@@ -142,7 +143,9 @@ class TableReader:
     def _advise(self, chunk: Chunk, times: Times) -> None:
         others = {name: cells for name, cells in chunk.columns.items() if name not in self._no_property}
         if not self._thing_columns and (name := advice.thing_column(others, times.earliest)):
-            self._note(f"times repeat for each {name!r}; to keep those apart, give --thing-column {name!r}")
+            self._note(
+                f"it seems to have rows for each {name!r}; to keep those apart, give --thing-column {name!r}"
+            )
         zone_known = times.absolute or self._zone_given
         if not zone_known and (named := advice.zone(others, self._table.preamble)):
             self._note(f"it mentions {named}, and its times were read as UTC; if they are local, give --tz")
@@ -151,9 +154,8 @@ class TableReader:
 def _is_remark(cells: tuple[str | None, ...]) -> bool:
     """Whether a line of text is a comment, or words alone such as `End of file`."""
     first = cells[0] or ""
-    return first.startswith(("# ", "//", "##")) or (
-        bool(first) and not first[0].isdigit() and not any(cells[1:])
-    )
+    comment = first.startswith("//") or (first.startswith(("# ", "##")) and is_comment(first))
+    return comment or (bool(first) and not first[0].isdigit() and not any(cells[1:]))
 
 
 def _row_labels(table: Table) -> list[str]:

@@ -8,23 +8,54 @@ from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.times import HOUR, SECOND
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.stamps import Stamps
-from thinghistory.formats.table import Table
+from thinghistory.formats.table import Table, clean_text
 from thinghistory.formats.time_kinds import Kind, kinds_of
-from thinghistory.formats.time_names import CLOCK_WORDS, DATE_WORDS, PARTS, timeliness, words
+from thinghistory.formats.time_names import (
+    CLOCK_WORDS,
+    DATE_WORDS,
+    PARTS,
+    may_be_temperature,
+    timeliness,
+    words,
+)
 
 # Exports with several times in a row: the one that counts, and the others, which are left out.
 _EXPORTS = {"_time": {"_start", "_stop"}, "time": {"end"}, "last_changed": {"last_updated", "last_reported"}}
+_TWELVE_HOURS = r"(?:^|[ T])(?:0?[0-9]|1[0-2])(?:[:.]?[0-5][0-9]){0,2}(?:[.,][0-9]+)?$"
+_LATE_HOURS = r"(?:^|[ T])(?:1[3-9]|2[0-4])(?:[:.]?[0-5][0-9]){0,2}(?:[.,][0-9]+)?$"
 
 
 def choose(table: Table, options: ReadOptions) -> tuple[list[str], set[str]]:
     """The time columns, and other columns that only say the same."""
+    names, same = _choose(table, options)
+    if options.time and options.time_format:
+        return names, same
+    return names + _half_of_day(table.first.columns, names), same
+
+
+def _half_of_day(columns: Mapping[str, pl.Series], chosen: list[str]) -> list[str]:
+    """The column of AM and PM, if the `chosen` ones show a clock of twelve hours that lacks them."""
+    if len(chosen) == 3 or columns[hours := chosen[:4][-1]].dtype.is_temporal():
+        return []
+    cells = columns[hours].drop_nulls()
+    if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+        return []
+    cells = clean_text(cells.gather_every(len(cells) // 200 + 1))
+    if cells.str.contains(_LATE_HOURS).any() or cells.str.contains(_TWELVE_HOURS).sum() * 2 <= len(cells):
+        return []
+    halves = [name for name, cells in columns.items() if Kind.HALF in kinds_of(name, cells)]
+    return [] if set(halves) & set(chosen) else halves[:1]
+
+
+def _choose(table: Table, options: ReadOptions) -> tuple[list[str], set[str]]:
     if options.time:
         return [table.column(name, "--time") for name in options.time], set()
     columns = table.first.columns
     kinds = _kinds(columns)
     for name, others in _EXPORTS.items():
-        if name in kinds and others & kinds.keys():
-            return [name], others & kinds.keys()
+        same = {each for each in others & columns.keys() if kinds_of(each, columns[each])}
+        if name in kinds and same:
+            return [name], same
     choices = next(filter(None, _choices(list(columns), kinds, options)), [])
     if not choices:
         raise InvalidValueError(_why_none(table, kinds))
@@ -61,7 +92,8 @@ def _choices(names: list[str], kinds: dict[str, Kind], options: ReadOptions) -> 
     yield [[date] for date in dates if timeliness(date)]
     if parts := _parts(names):
         yield [parts]
-    yield [[name] for name in (names if options.time_format else having(Kind.EPOCH)) if timeliness(name) == 2]
+    counts = [name for name in names if not may_be_temperature(name)] if options.time_format else []
+    yield [[name] for name in counts or having(Kind.EPOCH) if timeliness(name) == 2]
     yield [[date] for date in dates]
     yield [[name] for name in having(Kind.RECENT)]
     if options.time_format:
@@ -119,7 +151,7 @@ def _why_none(table: Table, kinds: dict[str, Kind]) -> str:
         example = next(iter(cells.drop_nulls().head(1)), "")
         if Kind.CLOCK in kinds.get(name, Kind(0)):
             return f"column {name!r} has times of day such as {example!r}, but no column has a date; add one"
-        if timeliness(name) == 2:
+        if timeliness(name) == 2 and not may_be_temperature(name):
             return (
                 f"column {name!r} has cells such as {str(example)[:60]!r}, which are no dates; "
                 "give --time-format, such as '%d.%m.%Y %H:%M', or s or ms for a count from 0, "

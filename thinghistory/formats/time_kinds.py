@@ -19,6 +19,7 @@ class Kind(enum.Flag):
     STAMP = enum.auto()  # a date with a time of day
     DATE = enum.auto()
     CLOCK = enum.auto()
+    HALF = enum.auto()  # AM or PM
     EPOCH = enum.auto()
     RECENT = enum.auto()  # an epoch from 2001 to 2064, which is unlikely to be anything else
     SERIAL = enum.auto()  # a spreadsheet's count of days
@@ -44,6 +45,8 @@ def kinds_of(name: str, cells: pl.Series) -> Kind:
         compact = all(spellings.shape_of(spellings.tidy_one(text)) for text in texts if text.isdigit())
         if not compact or not most(str.isdigit):
             return _numeric_kind(name, sorted(numbers)[len(numbers) // 2])
+    if most(spellings.is_half_of_day):
+        return Kind.HALF
     texts = [spellings.tidy_one(text) for text in texts]
     kinds = Kind.CLOCK if most(spellings.is_clock) and not most(str.isdigit) else Kind(0)
     if most(spellings.shape_of):

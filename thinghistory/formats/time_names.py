@@ -31,6 +31,11 @@ def words(name: str) -> set[str]:
     return set(re.findall(r"[^\W\d_]+", name.casefold()))
 
 
+def may_be_temperature(name: str) -> bool:
+    """Whether only a capital T, as in `T1` or `T_in`, makes a name look like that of a time."""
+    return "T" in name and words(name) & _TIME_WORDS == {"t"}
+
+
 def timeliness(name: str) -> int:
     """2 for a name such as `Date/Time`, 1 for one such as `start_time`, else 0."""
     found = words(name)

@@ -108,5 +108,6 @@ def _exact(book: fastexcel.ExcelReader, name: str, texts: pl.DataFrame) -> pl.Da
         if stored is not None:  # 1.2340 cannot be taken for thousands
             padded = cells.str.replace(r"^-?[0-9]+\.[0-9]{3}$", "${0}0")
             cells = padded.zip_with(stored[text.name].is_not_null(), cells)
+        cells = cells.str.replace(r"^(?:1900-01-01|1904-01-02) 00:00:00$", "24:00:00")
         mended.append(cells.str.replace(r"^(?:1899-12-3[01]|1904-01-01) ", ""))
     return pl.DataFrame(mended)

@@ -81,10 +81,16 @@ def _spooled(
             }
             paths.append(Path(directory, str(len(paths))))
             pl.DataFrame(frame).write_ipc(paths[-1], compression="lz4")
-        ranks = {
-            name: rank for rank, name in enumerate(dict.fromkeys([*_OWN_COLUMNS, *map(property_of, names)]))
-        }
-        yield dict(sorted(names.items(), key=lambda item: ranks[property_of(item[0])])), paths[1:] or paths
+        yield {name: names[name] for name in _ordered(list(names))}, paths[1:] or paths
+
+
+def _ordered(names: list[str]) -> list[str]:
+    """An entry's own columns, and then each property with its aggregates: `[time]` with `time.Avg`."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        if name not in _OWN_COLUMNS:
+            groups.setdefault(property_of(name).strip("[]"), []).append(name)
+    return [*(name for name in _OWN_COLUMNS if name in names), *chain.from_iterable(groups.values())]
 
 
 def _columns(

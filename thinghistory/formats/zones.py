@@ -69,6 +69,7 @@ def _abbreviated(name: str, reading_zone: str) -> int:
                 return round(offset.total_seconds()) * 10**9
     if name.upper() in _ABBREVIATIONS:
         return _ABBREVIATIONS[name.upper()] * HOUR
+    example = "Asia/Kolkata" if name == "IST" else "America/Chicago"
     raise InvalidValueError(
-        f"its times are in {name!r}, which does not name one zone; give it, as in --input-tz America/Chicago"
+        f"its times are in {name!r}, which does not name one zone; give it, as in --input-tz {example}"
     )

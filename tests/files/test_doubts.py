@@ -1,0 +1,102 @@
+"""A file that may mean something else gets a note, and one that is plain gets none."""
+
+import pytest
+
+from tests.files.helpers import read
+from thinghistory import Recorder
+from thinghistory.files.importing import import_files
+from thinghistory.formats import source
+
+T0 = 1710410400
+
+
+def notes_of(path, **options):
+    notes = []
+    read(path, notes, **options)
+    return " ".join(notes)
+
+
+def log(header, rows, separator=","):
+    return "".join(separator.join(map(str, row)) + "\n" for row in [["time", *header], *rows])
+
+
+LONG = {
+    "sensor": [(T0 + n, "ab"[n % 2], 20.5) for n in range(40)],
+    "node_id": [(T0 + n, n % 3, 20.5) for n in range(40)],
+    "wo": [(T0 + n, "ab"[n % 2], 20 + n % 2 * 40 + n / 100) for n in range(40)],
+    "was": [(T0 + n % 20 * 2 + n // 20, "ab"[n // 20], 20.5) for n in range(40)],
+}
+WIDE = {
+    "state": [(T0 + n, ["on", "off"][n // 5 % 2], n // 5 % 2 * 900) for n in range(40)],
+    "wind": [(T0 + n, "NESW"[n * n % 7 % 4], n % 11) for n in range(40)],
+    "sensor": [(T0 + n, 500 + n % 3, 20.5) for n in range(40)],
+    "device": [(T0 + n, "a", n) for n in range(40)],
+}
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_things_whose_times_are_staggered(save, name):
+    path = save(log([name, "value"], LONG[name]))
+    assert f"--thing-column {name!r}" in notes_of(path)
+    assert notes_of(path, thing_column=name) == ""
+
+
+@pytest.mark.parametrize("name", WIDE)
+def test_a_column_of_few_values_is_not_always_one_of_things(save, name):
+    assert notes_of(save(log([name, "value"], WIDE[name]))) == ""
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "noted"),
+    [
+        (";", ["1.234", "987"], True),
+        (";", ["1.234", "1.250"], True),
+        (";", ["1.234 Wh", "987 Wh"], True),
+        ("\t", ["1.234", "987"], True),
+        ("\t", ["3.301", "3.298"], False),
+        (";", ["1.234", "0.5"], False),
+        (",", ["1.234", "987"], False),
+    ],
+)
+def test_a_point_that_may_mark_thousands(save, separator, cells, noted):
+    path = save(log(["Wh"], enumerate(cells, T0), separator))
+    assert ("--decimal comma" in notes_of(path)) == noted
+    assert notes_of(path, decimal="point") == ""
+    if noted:
+        assert read(path, decimal="comma")[0][2] == {"Wh": 1234}
+
+
+def test_mixed_units(save):
+    path = save(log(["p"], enumerate(["950 W", "1.2 kW"], T0)))
+    assert "column 'p' mixes units, such as 'W' and 'kW'" in notes_of(path)
+
+
+GROWING = {
+    "csv": ("time,T,H\n" + "".join(f"{T0 + n},21.5,60\n" for n in range(30)), f"{T0 + 30},21.5,60\n"),
+    "lines": ("".join(f"m1 T=21.5,H=60 {T0 + n}\n" for n in range(30)), f"m1 T=21.5,H=60 {T0 + 30}\n"),
+}
+
+
+@pytest.mark.parametrize("block_bytes", [420, 1 << 20])
+@pytest.mark.parametrize("form", GROWING)
+def test_a_file_imported_while_its_last_line_is_written(save, form, block_bytes, monkeypatch, caplog):
+    monkeypatch.setattr(source, "BLOCK_BYTES", block_bytes)
+    start, last = GROWING[form]
+    with Recorder() as recorder:
+        for written in range(2, len(last) + 1):
+            import_files(recorder, save(start + last[:written]))
+        found = [(name, value) for entry in recorder.read("*") for name, value in entry.values.items()]
+    assert sorted(found) == [("H", 60)] * 31 + [("T", 21.5)] * 31
+    assert "line 3" in caplog.text and "half written, and was left out" in caplog.text
+
+
+def test_a_whole_last_line_needs_no_line_end(save, caplog):
+    with Recorder() as recorder:
+        [result] = import_files(recorder, save("".join(GROWING["csv"]).rstrip()))
+    assert (result.added, caplog.text) == (62, "")
+
+
+def test_a_summary_keeps_a_short_last_line_and_says_so(save):
+    path = save(f"time,T,H\n{T0},21.5,60\n{T0 + 1},2")
+    assert read(path)[-1][2] == {"T": 2}
+    assert "line 3, the last, looks half written" in notes_of(path)
