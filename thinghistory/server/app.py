@@ -16,6 +16,7 @@ from thinghistory.server import (
     status_routes,
     write_routes,
 )
+from thinghistory.server.queries import PlainQueries
 from thinghistory.server.service import Service
 
 
@@ -30,6 +31,7 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service, app.state.stopping = service, asyncio.Event()
     problems.install(app)
+    app.add_middleware(PlainQueries)
     app.add_middleware(_Counting, answers=service.answers)
     for routes in write_routes, consumer_routes, forwarding_routes, read_routes, rpc_routes, status_routes:
         app.include_router(routes.router)

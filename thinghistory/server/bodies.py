@@ -1,6 +1,8 @@
 """Request bodies, read within a limit that also holds after unzipping, and JSON answers."""
 
 import codecs
+import json
+import re
 import zlib
 from typing import Any
 
@@ -9,12 +11,16 @@ from fastapi import Request, Response
 
 from thinghistory.core.batch import jsonable
 from thinghistory.core.errors import InvalidValueError
+from thinghistory.formats.integers import whole_or_text
 from thinghistory.server.problems import Refusal
 
 MAX_BYTES = 32 << 20
 MAX_CONTAINERS = 1_000_000  # parsed, an empty array takes twenty times the room of its text
 MAX_VALUES = 5_000_000
 MAX_GZIP_MEMBERS = 1000
+
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789E", b"000000000e")
+_LONG_INTEGER = re.compile(rb"[\[:,\s](?:-0{19}|0{20})0*+(?![.e])")
 
 
 async def read_body(request: Request) -> bytes:
@@ -74,9 +80,16 @@ def parse_json(body: bytes) -> Any:
     check_count(body, b"[{", MAX_CONTAINERS, "objects and arrays")
     check_count(body, b",", MAX_VALUES, "values")
     try:
-        return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
-    except orjson.JSONDecodeError as error:
+        parsed = orjson.loads(body := body.removeprefix(codecs.BOM_UTF8))
+        return json.loads(body, parse_int=whole_or_text) if _may_be_rounded(body) else parsed
+    except (orjson.JSONDecodeError, RecursionError) as error:
         raise InvalidValueError(f"the body is not valid JSON: {error}") from None
+
+
+def _may_be_rounded(body: bytes) -> bool:
+    """orjson turns an integer past 64 bits into a float."""
+    shapes = body.translate(_DIGITS_AS_ZEROS)
+    return b"0" * 19 in shapes and bool(_LONG_INTEGER.search(shapes))
 
 
 async def read_json(request: Request) -> Any:

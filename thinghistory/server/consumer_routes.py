@@ -120,6 +120,10 @@ def consumer_status(request: Request, grant: MayRead, token: str) -> Response:
 )
 async def register(request: Request, grant: MayConsume, token: str, replace: bool = False) -> Response:
     """Registers or resumes a consumer. Other things or parameters than before need `replace=true`."""
+    if token.endswith("/history"):
+        raise InvalidValueError(
+            "a token cannot end with /history, which is the address of a consumer's entries"
+        )
     service = service_of(request)
     body = fields(await read_json(request), "the body", ["things", "parameters"], ["things"])
     things = checked_patterns(body["things"] if type(body["things"]) is list else [body["things"]], "things")

@@ -10,6 +10,7 @@ from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.times import LIMIT_SECONDS, checked_ns, duration_ns, instant_ns
 
 _NANOSECONDS = re.compile(r"[.,][0-9]{6}([0-9]{1,3})")
+_BASIC_DATE = re.compile(r"(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9]")  # as epoch seconds, a day of 1970
 
 
 def body_ns(at: object, field: str) -> int:
@@ -26,7 +27,7 @@ def query_instant(text: str | None, field: str, zone: tzinfo) -> np.datetime64 |
     """Also `-1h`, for an hour ago, and a date or a time with no offset, which is in `zone`."""
     if text is None:
         return None
-    if re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", text):
+    if re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", text) and not _BASIC_DATE.fullmatch(text):
         nanoseconds = body_ns(float(text), field)
     elif text.startswith("-"):
         nanoseconds = checked_ns(time.time_ns() - duration_ns(text[1:], field), field)

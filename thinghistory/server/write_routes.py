@@ -43,7 +43,7 @@ async def write_lines(
     body, key = await read_body(request), once(grant, idempotency_key)
     if not key and (update := lines.update_in(body, precision)):
         return await _update(request, *update)
-    return await _extend(request, lambda: lines.tables_of(body, precision or "ns", time.time_ns()), key)
+    return await _extend(request, lambda: lines.tables_of(body, precision, time.time_ns()), key)
 
 
 @router.get("/ping", status_code=204)
