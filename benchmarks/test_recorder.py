@@ -123,7 +123,7 @@ def test_extend(race):
     times = np.rint(seconds * 1000).astype("datetime64[ms]").astype("datetime64[ns]")
     frames = {thing: pl.DataFrame({"time": times, **own}).set_sorted("time") for thing, own in data.items()}
     whole = pl.concat(
-        frame.with_columns(thing=pl.lit(thing, pl.Enum(data))) for thing, frame in frames.items()
+        frame.with_columns(thing=pl.lit(thing, pl.Enum(list(data)))) for thing, frame in frames.items()
     )
     database = duckdb.connect()
     database.from_arrow(whole.to_arrow()).create("samples")

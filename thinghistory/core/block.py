@@ -12,7 +12,7 @@ from thinghistory.core.table import Array, Table, arrange, changes, edges_of, fi
 from thinghistory.core.values import ABSENT, FLOAT, PACKED
 
 PAGE_ROWS = 8192
-_LONG_RUN = 512  # rows; a block of such runs gains nothing from being joined to others
+_LONG_RUN = 128  # rows; a block of such runs gains nothing from being joined to others
 
 
 @attrs.frozen(eq=False)

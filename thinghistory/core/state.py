@@ -20,7 +20,6 @@ from thinghistory.core.values import ABSENT
 from thinghistory.core.window_feed import WindowFeed
 
 _UNFOLDED = 5 * SECOND  # far longer than records wait in the journal
-_LARGEST_MERGE = 1 << 24  # bytes; a larger one would hold a writer up
 
 
 class State:
@@ -33,6 +32,7 @@ class State:
         self.next_order = 0
         self.position = (0, 0)  # in the journal
         self.now = self.wall = 0  # when the recorder was last known to run
+        self.largest_merge = 1 << 24  # bytes of history in memory; a larger merge would hold a writer up
         self.samples = 0  # ever recorded
 
     @property
@@ -84,7 +84,7 @@ class State:
         if blocks:
             self.samples += sum(block.bits.size for block in blocks)
             self.current.absorb(blocks, wall)
-            self.history = self.history.plus(blocks, _LARGEST_MERGE)
+            self.history = self.history.plus(blocks, self.largest_merge)
             for feed in self.registry.feeds.values():
                 feed.absorb(blocks, op.now, self.source)
 

@@ -52,6 +52,24 @@ def instant_ns(at: Instant, field: str = "at") -> int:
     return whole * SECOND + round((float(at) - whole) * 1e6) * 1000
 
 
+def written_ns(text: str, field: str, tz: tzinfo | None, others: str = "") -> int:
+    """An ISO 8601 time, to the nanosecond. One with no offset is in `tz`. `others` names other forms."""
+    try:  # in a query, a plus that was not escaped arrives as a space
+        instant = datetime.fromisoformat(
+            re.sub(r"(:[0-9.,]+) (\d\d(?::?\d\d)?)$", r"\1+\2", text[:100].upper())
+        )
+    except ValueError:
+        raise InvalidValueError(
+            f"{field} must be like 2024-05-01T10:00:00Z{others}, not {text!r:.60}"
+        ) from None
+    if not (instant.tzinfo or tz):
+        raise InvalidValueError(f"{field} {text!r:.60} has no offset: end it with Z, or one such as +02:00")
+    finest = re.search(r"[.,][0-9]{6}([0-9]{1,3})", text)
+    return instant_ns(instant.replace(tzinfo=instant.tzinfo or tz), field) + int(
+        finest[1].ljust(3, "0") if finest else 0
+    )
+
+
 def checked_ns(at_ns: int, field: str = "at_ns") -> int:
     if isinstance(at_ns, bool) or not isinstance(at_ns, int | np.integer):
         raise InvalidTypeError(f"{field} must be an int of epoch nanoseconds, not {at_ns!r:.60}")

@@ -61,6 +61,7 @@ class Storage:
                 self.log.resume(found.log_names, found.log.end)
             for op in found.tail:
                 self.log.append_or_owe(op)
+        self.state.largest_merge = 1 << 22  # a checkpoint merges the rest, on its own thread
         self.limit = self.settings["history_limit"] or default_limit(self.files.path)
         self.stale = self.settings != stored or bool(self.files.damage)
 
@@ -68,7 +69,7 @@ class Storage:
         """A mapped file that is written and synced throughout. So a full disk shows here, not as a fault in a
         later store to memory, and after a power cut a page that never landed is told from one that did."""
         with storage_errors(self.files.path):
-            self.log.hold(3 * size + LEAST_RESERVE)
+            self.log.hold(6 * size + LEAST_RESERVE)  # for three files' records, and as much in entries
             with self.files.creating(name := self.files.new_name("journal")) as file, file:
                 system.write(file, len(frames.HEADER), records.UNWRITTEN * (size // 8 - 2))
                 system.sync(file)

@@ -114,7 +114,7 @@ class Aggregator:
     ) -> Feed:
         timeout = self.config.completion_timeout * _MILLISECOND
         rules = Rules(self.config.completion_size, timeout, max_wait and max_wait * _MILLISECOND)
-        return Feed(name, consumer, Completion(consumer, rules, self._recorder._engine.clock), read)
+        return Feed(name, consumer, Completion(consumer, rules, self._recorder.clock), read)
 
     def _entry_messages(self, batch: HistoryBatch) -> list[bytes]:
         return messages.from_json(batch.json_entries(node=self._recorder.node), self.config.data_type)

@@ -38,7 +38,7 @@ class Forwarder:
         self._queues: Recorder | None = None
         if self.config.aggregators or (recorder.directory and (recorder.directory / DIRECTORY).is_dir()):
             recorder._engine.check()
-            self._queues = open_queues(recorder, recorder._engine.clock)
+            self._queues = open_queues(recorder, recorder.clock)
             try:
                 self._start(self._queues)
             except BaseException:

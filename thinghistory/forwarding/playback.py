@@ -5,18 +5,17 @@ lists them, and is then marked as played in the store. Whoever finds a receipt f
 """
 
 import logging
-import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from thinghistory.core.errors import ClosedError, InvalidTypeError, InvalidValueError
-from thinghistory.core.times import Instant, instant_ns, to_datetime
+from thinghistory.core.times import Instant, instant_ns, to_datetime, written_ns
 from thinghistory.forwarding import messages
 from thinghistory.forwarding.aggregator import Aggregator
 from thinghistory.recording.recorder import Recorder
@@ -42,13 +41,7 @@ def _containers(value: object) -> tuple[str, ...] | None:
 
 def _date_ns(value: Instant | str | None, field: str) -> int | None:
     if isinstance(value, str):
-        try:  # in a query, a plus that was not escaped arrives as a space
-            value = datetime.fromisoformat(re.sub(r"(T[\d:.,]+) (?=[\d:]+$)", r"\1+", value))
-        except ValueError:
-            raise InvalidValueError(
-                f"{field} must be like 2024-05-01 or 2024-05-01T10:00:00Z, not {value!r:.60}"
-            ) from None
-        value = value if value.tzinfo else value.replace(tzinfo=UTC)
+        return written_ns(value, field, UTC)
     return None if value is None else instant_ns(value, field)
 
 

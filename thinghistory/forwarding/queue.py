@@ -140,7 +140,7 @@ class Queue:
     def _rows(self, consumer: Consumer, messages: Sequence[bytes], **columns: Any) -> Rows:
         for number, start in enumerate(range(0, max(map(len, messages)), MAX_BYTES)):
             columns[_PART(number)] = [message[start : start + MAX_BYTES] for message in messages]
-        now = np.datetime64(self._queues._engine.clock.time_ns(), "ns")
+        now = np.datetime64(self._queues.clock.time_ns(), "ns")
         return Rows(consumer.token, np.full(len(messages), now), columns)
 
 
