@@ -1,5 +1,6 @@
 """Signs in a table's first rows that an option is missing. They lead to notes, and never change a result."""
 
+import re
 from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 
@@ -10,6 +11,7 @@ from thinghistory.formats.zones import names_zone
 
 _ROWS = 5000
 _COLUMNS = 50
+_FRACTION = re.compile(r"\s*[+-]?[0-9]*[.,][0-9]+(?:$|[ °%eE])")
 _LABELS = "id name no nr number serial mac address addr eui uuid"
 _SOURCES = (
     "sensor device dev node station entity topic host site location room channel probe logger meter machine "
@@ -31,12 +33,11 @@ def thing_column(columns: Mapping[str, pl.Series], times: pl.Series) -> str | No
 
 def _may_label(cells: pl.Series) -> bool:
     """Whether a column has a few texts or whole numbers, each in several rows."""
-    if cells.dtype != pl.String and not cells.dtype.is_integer():
+    if len(cells) < 4 or (cells.dtype != pl.String and not cells.dtype.is_integer()):
         return False
-    first = cells.head(50).cast(pl.String)
-    if first.has_nulls() or first.str.contains(r"^\s*[+-]?[0-9]*[.,][0-9]+(?:$|[ °%eE])").any():
+    if any(cell is None or _FRACTION.match(str(cell)) for cell in cells.head(50).to_list()):
         return False
-    return cells.head(_ROWS).n_unique() <= min(len(cells), _ROWS) // 2
+    return cells.head(_ROWS).n_unique() <= min(len(cells), _ROWS) // 2 and (cells != cells[0]).any()
 
 
 def _is_so_named(name: str, cells: pl.Series) -> bool:
@@ -44,7 +45,7 @@ def _is_so_named(name: str, cells: pl.Series) -> bool:
     found, labels = words(name), set(_LABELS.split())
     if not found or found - labels - set(_SOURCES.split()):
         return False
-    return bool(found & labels or _numbers(cells.head(50)).is_empty()) and cells.n_unique() > 1
+    return bool(found & labels) or _numbers(cells.head(50)).is_empty()
 
 
 def _restarts_time(cells: pl.Series, times: pl.Series) -> bool:

@@ -46,20 +46,19 @@ class Numerals:
         """Where semicolons or tabs part the cells, a point as in 1.234 often marks thousands."""
         if self._decimal or self._table.separator not in (";", "\t") or self._file_mark:
             return
-        for name in (name for name in read if self._marks.get(name) != "comma"):
-            cells = self._table.first[name].head(_JUDGED_ROWS).cast(pl.String).str.strip_chars().drop_nulls()
+        samples = {name: self._table.first[name].head(_JUDGED_ROWS) for name in read}
+        if any(map(shown_mark, samples.values())):
+            return
+        for name, sample in samples.items():
+            cells = sample.cast(pl.String).str.strip_chars().drop_nulls()
             doubtful = cells.filter(cells.str.contains(rf"^[+-]?{_GROUP}\.[0-9]{{3}}(?:$| )"))
             likely = self._table.separator == ";" or len(doubtful) < len(cells)
-            if len(doubtful) and likely and not self._shows_a_mark:
+            if len(doubtful) and likely and self._marks.get(name) != "comma":
                 self._note(
                     f"{doubtful[0]} in column {name!r} was read as a fraction; "
                     "if the point marks thousands, give --decimal comma"
                 )
                 return
-
-    @cached_property
-    def _shows_a_mark(self) -> bool:
-        return any(shown_mark(self._table.first[name].head(_JUDGED_ROWS)) for name in self._names)
 
     def plain(self, name: str, cells: pl.Series) -> tuple[pl.Series, pl.Series] | None:
         """The quick way, for cells that are all bare numbers: them with decimal points, and as floats."""

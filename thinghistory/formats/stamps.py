@@ -15,7 +15,7 @@ from thinghistory.formats.epochs import UNIT_NS, counted_ns
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.spellings import Spelling
 from thinghistory.formats.table import Chunk, Table, clean_text
-from thinghistory.formats.time_kinds import MIDNIGHT, Kind, kinds_of
+from thinghistory.formats.time_kinds import MIDNIGHT, Kind, is_half_column, kinds_of
 from thinghistory.formats.zones import instants, zone_in
 
 _DAY_NS = 86_400 * 10**9
@@ -79,7 +79,7 @@ class Stamps:
 
     @cached_property
     def _ends_with_half(self) -> bool:
-        return Kind.HALF in kinds_of(self.names[-1], self._table.first[self.names[-1]])
+        return is_half_column(self._table.first[self.names[-1]])
 
     @staticmethod
     def _joined(parts: list[pl.Series], digits: list[int]) -> pl.Series:

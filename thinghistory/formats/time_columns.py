@@ -9,7 +9,7 @@ from thinghistory.core.times import HOUR, SECOND
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.stamps import Stamps
 from thinghistory.formats.table import Table, clean_text
-from thinghistory.formats.time_kinds import Kind, kinds_of
+from thinghistory.formats.time_kinds import Kind, is_half_column, kinds_of
 from thinghistory.formats.time_names import (
     CLOCK_WORDS,
     DATE_WORDS,
@@ -35,16 +35,15 @@ def choose(table: Table, options: ReadOptions) -> tuple[list[str], set[str]]:
 
 def _half_of_day(columns: Mapping[str, pl.Series], chosen: list[str]) -> list[str]:
     """The column of AM and PM, if the `chosen` ones show a clock of twelve hours that lacks them."""
-    if len(chosen) == 3 or columns[hours := chosen[:4][-1]].dtype.is_temporal():
+    halves = [name for name, cells in columns.items() if is_half_column(cells)]
+    if not halves or set(halves) & set(chosen) or len(chosen) == 3:
         return []
-    cells = columns[hours].drop_nulls()
-    if cells.dtype.is_nested() or cells.dtype == pl.Binary:
+    cells = columns[chosen[:4][-1]].drop_nulls()
+    if cells.dtype != pl.String and not cells.dtype.is_integer():
         return []
-    cells = clean_text(cells.gather_every(len(cells) // 200 + 1))
-    if cells.str.contains(_LATE_HOURS).any() or cells.str.contains(_TWELVE_HOURS).sum() * 2 <= len(cells):
-        return []
-    halves = [name for name, cells in columns.items() if Kind.HALF in kinds_of(name, cells)]
-    return [] if set(halves) & set(chosen) else halves[:1]
+    cells = clean_text(cells)
+    twelve = cells.str.contains(_TWELVE_HOURS).sum() * 2 > len(cells)
+    return halves[:1] if twelve and not cells.str.contains(_LATE_HOURS).any() else []
 
 
 def _choose(table: Table, options: ReadOptions) -> tuple[list[str], set[str]]:

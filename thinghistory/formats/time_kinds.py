@@ -19,7 +19,6 @@ class Kind(enum.Flag):
     STAMP = enum.auto()  # a date with a time of day
     DATE = enum.auto()
     CLOCK = enum.auto()
-    HALF = enum.auto()  # AM or PM
     EPOCH = enum.auto()
     RECENT = enum.auto()  # an epoch from 2001 to 2064, which is unlikely to be anything else
     SERIAL = enum.auto()  # a spreadsheet's count of days
@@ -45,8 +44,6 @@ def kinds_of(name: str, cells: pl.Series) -> Kind:
         compact = all(spellings.shape_of(spellings.tidy_one(text)) for text in texts if text.isdigit())
         if not compact or not most(str.isdigit):
             return _numeric_kind(name, sorted(numbers)[len(numbers) // 2])
-    if most(spellings.is_half_of_day):
-        return Kind.HALF
     texts = [spellings.tidy_one(text) for text in texts]
     kinds = Kind.CLOCK if most(spellings.is_clock) and not most(str.isdigit) else Kind(0)
     if most(spellings.shape_of):
@@ -57,6 +54,13 @@ def kinds_of(name: str, cells: pl.Series) -> Kind:
         )
         kinds |= Kind.STAMP if any(timed) else Kind.DATE
     return kinds
+
+
+def is_half_column(cells: pl.Series) -> bool:
+    """Whether most of the first cells say AM or PM."""
+    first = cells.head(9).to_list() if cells.dtype == pl.String else []
+    halves = [spellings.is_half_of_day(cell) for cell in first if cell]
+    return sum(halves) * 2 > len(halves)
 
 
 def _numeric_kind(name: str, typical: float) -> Kind:
