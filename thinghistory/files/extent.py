@@ -1,8 +1,9 @@
 """Which part of a history is asked for, how far it reaches, and the round window that suits it."""
 
 import re
+import time
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Protocol
 
 import attrs
@@ -11,7 +12,7 @@ from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.hints import nearest
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.times import DAY, duration_ns, zone
+from thinghistory.core.times import DAY, duration_ns, instant_ns, to_datetime, written_ns, zone
 from thinghistory.recording.recorder import Recorder
 
 USUAL_AGGREGATES = ("avg", "min", "max", "n")
@@ -66,20 +67,13 @@ def select(recorder: Recorder, things: list[str], start: str | None, end: str | 
 def _moment(text: str | None, option: str, tz: str) -> datetime | None:
     if text is None:
         return None
-    try:
-        if re.fullmatch(r"\d{9,10}(?:\.\d+)?", text):
-            return datetime.fromtimestamp(float(text), UTC)
-        if re.fullmatch(r"-?(?:[\d.]+ ?[a-z]+)+", text):
-            return datetime.now(UTC) - timedelta(
-                microseconds=abs(duration_ns(text, option, signed=True)) // 1000
-            )
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise InvalidValueError(
-            f"{option} must be like 2024-05-01 or 2024-05-01T10:00Z, epoch seconds, "
-            f"or a time ago such as 2h, not {text!r}"
-        ) from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=zone(tz))
+    if re.fullmatch(r"\d{9,10}(?:\.\d+)?", text):
+        return to_datetime(instant_ns(float(text), option))
+    if re.fullmatch(r"-?(?:[\d.]+ ?[a-z]+)+", text):
+        return to_datetime(time.time_ns() - abs(duration_ns(text, option, signed=True)))
+    return to_datetime(
+        written_ns(text, option, zone(tz), ", a date, epoch seconds, or a time ago such as 2h")
+    )
 
 
 def round_window(span: int, values: int, pieces: int) -> str:

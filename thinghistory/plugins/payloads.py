@@ -9,6 +9,7 @@ from typing import Any
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.times import SECOND, instant_ns
 from thinghistory.core.values import MAX_BYTES, MAX_DEPTH
+from thinghistory.formats.integers import whole_or_text
 
 MAX_FIELDS = 1000
 EARLIEST = 10**9  # the year 2001: a device that says less has not set its clock
@@ -19,13 +20,8 @@ _NUMBER = re.compile(
 _WORDS = {"true": True, "false": False, "null": None}
 
 
-def _whole(digits: str) -> int | str:
-    """A number too long for 64 bits is a serial number, and stays exact as text."""
-    return int(digits) if len(digits) <= 20 and -(2**63) <= int(digits) < 2**64 else digits
-
-
 # Not orjson, which would round such a number, and refuse a whole message for one NaN.
-_decode = json.JSONDecoder(parse_int=_whole, strict=False).decode
+_decode = json.JSONDecoder(parse_int=whole_or_text, strict=False).decode
 
 
 def meaning(topic: str, payload: bytes) -> tuple[str, dict[str, Any]]:
@@ -50,7 +46,7 @@ def _value(text: str) -> Any:
     if text.startswith("{"):
         return _decode(text)
     if number := _NUMBER.fullmatch(text):
-        return _whole(text) if number["whole"] else float(text)
+        return whole_or_text(text) if number["whole"] else float(text)
     if text.startswith(("[", '"')):
         try:
             return _decode(text)
@@ -80,7 +76,7 @@ def _leaves(nested: dict[str, Any] | list[Any], prefix: str, depth: int) -> Iter
 def stamp_ns(stamp: Any, zone: tzinfo | None, now_ns: int) -> int:
     """ISO 8601, or a count of seconds, milliseconds, microseconds or nanoseconds since 1970."""
     if isinstance(stamp, str) and (number := _NUMBER.fullmatch(stamp)):
-        stamp = _whole(stamp) if number["whole"] else float(stamp)
+        stamp = whole_or_text(stamp) if number["whole"] else float(stamp)
     if isinstance(stamp, str):
         time = _written_ns(stamp, zone, now_ns)
     elif type(stamp) in (int, float) and 0 < stamp < 2**63:

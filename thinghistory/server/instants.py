@@ -2,20 +2,19 @@
 
 import re
 import time
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 
 import numpy as np
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.times import LIMIT_SECONDS, checked_ns, duration_ns, instant_ns
+from thinghistory.core.times import LIMIT_SECONDS, checked_ns, duration_ns, instant_ns, written_ns
 
-_NANOSECONDS = re.compile(r"[.,][0-9]{6}([0-9]{1,3})")
 _BASIC_DATE = re.compile(r"(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9]")  # as epoch seconds, a day of 1970
 
 
 def body_ns(at: object, field: str) -> int:
     if isinstance(at, str):
-        return _written_ns(at, field, None)
+        return written_ns(at, field, None, ", or epoch seconds")
     if not isinstance(at, int | float) or isinstance(at, bool):
         raise InvalidTypeError(f"{field} must be an RFC 3339 time or epoch seconds, not {at!r:.60}")
     if not -LIMIT_SECONDS < at < LIMIT_SECONDS:
@@ -31,23 +30,6 @@ def query_instant(text: str | None, field: str, zone: tzinfo) -> np.datetime64 |
         nanoseconds = body_ns(float(text), field)
     elif text.startswith("-"):
         nanoseconds = checked_ns(time.time_ns() - duration_ns(text[1:], field), field)
-    else:  # in a query, the + of an offset turns into a space
-        nanoseconds = _written_ns(re.sub(r"(:[0-9.]+) (\d\d:?\d\d)$", r"\1+\2", text), field, zone)
+    else:
+        nanoseconds = written_ns(text, field, zone, ", epoch seconds, or a time ago such as -1h")
     return np.datetime64(nanoseconds, "ns")
-
-
-def _written_ns(text: str, field: str, zone: tzinfo | None) -> int:
-    try:
-        instant = datetime.fromisoformat(text.upper())
-    except ValueError:
-        raise InvalidValueError(
-            f"{field} must be a time such as 2024-05-01T10:00:00Z, or epoch seconds, not {text!r:.60}"
-        ) from None
-    if instant.tzinfo is None:
-        if zone is None:
-            raise InvalidValueError(
-                f"{field} {text!r:.60} has no offset: end it with Z, or one such as +02:00"
-            )
-        instant = instant.replace(tzinfo=zone)
-    finest = _NANOSECONDS.search(text)
-    return instant_ns(instant, field) + (int(finest[1].ljust(3, "0")) if finest else 0)
