@@ -134,7 +134,7 @@ def test_without_a_target_nothing_is_sent(forwarder, arrived):
 @pytest.mark.parametrize(
     ("choice", "cause"),
     [
-        ({"start_date": "May 1"}, "start_date must be like"),
+        ({"start_date": "May 1"}, "start_date must be a time"),
         ({"start_date": "2024-05-02", "end_date": "2024-05-01"}, "is after end_date"),
         ({"containers": " , "}, "containers is empty"),
     ],

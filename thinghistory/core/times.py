@@ -60,7 +60,7 @@ def written_ns(text: str, field: str, tz: tzinfo | None, others: str = "") -> in
         )
     except ValueError:
         raise InvalidValueError(
-            f"{field} must be like 2024-05-01T10:00:00Z{others}, not {text!r:.60}"
+            f"{field} must be a time such as 2024-05-01T10:00:00Z{others}, not {text!r:.60}"
         ) from None
     if not (instant.tzinfo or tz):
         raise InvalidValueError(f"{field} {text!r:.60} has no offset: end it with Z, or one such as +02:00")

@@ -71,9 +71,7 @@ def _moment(text: str | None, option: str, tz: str) -> datetime | None:
         return to_datetime(instant_ns(float(text), option))
     if re.fullmatch(r"-?(?:[\d.]+ ?[a-z]+)+", text):
         return to_datetime(time.time_ns() - abs(duration_ns(text, option, signed=True)))
-    return to_datetime(
-        written_ns(text, option, zone(tz), ", a date, epoch seconds, or a time ago such as 2h")
-    )
+    return to_datetime(written_ns(text, option, zone(tz), ", epoch seconds, or a time ago such as 2h"))
 
 
 def round_window(span: int, values: int, pieces: int) -> str:
