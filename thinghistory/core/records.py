@@ -20,6 +20,7 @@ _MAGIC = 0xFFF5  # as a float a NaN, and as text no UTF-8, so values seldom look
 IN_SECONDS = 1 << 47  # the time is a float of seconds, not nanoseconds: converting it in the call is slow
 CONTINUED = 1 << 46  # the next record is part of the same update
 _LENGTH = (1 << 22) - 1
+_MAGIC_BITS, _SHAPE = (_MAGIC << 48) - (1 << 64), -(1 << 48) | _LENGTH  # as int64
 UNWRITTEN = struct.pack("<Q", 0xFFF6_A5C3_96E1_D2B7)  # what a journal file holds where no record is yet
 
 STAMP_AT, FIRST_RECORD = 16, 40  # offsets in a journal's buffer
@@ -55,6 +56,9 @@ def encode_apart(
 
 def _starts(words: Array) -> Array:
     """Where each record starts, as far as they follow one another without a break."""
+    length = int(words[0]) & _LENGTH if len(words) else 0
+    if length > 2 and not len(words) % length and (words[::length] & _SHAPE == _MAGIC_BITS | length).all():
+        return np.arange(0, len(words), length)  # all are of one length
     starts = np.flatnonzero(words.view("<u2")[3::4] == _MAGIC)
     ends = starts + (words[starts] & _LENGTH)
     if len(starts) and starts[0] == 0 and ends[-1] == len(words) and (ends[:-1] == starts[1:]).all():

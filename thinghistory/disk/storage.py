@@ -2,8 +2,8 @@
 
 import mmap
 import os
+import platform
 import shutil
-import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
@@ -128,5 +128,5 @@ def _lock(path: Path) -> Any:
             "close that, or open it with read_only=True"
         ) from None
     with suppress(OSError):  # a full disk must not keep the recorder from opening
-        holder.write_text(f"process {os.getpid()} on {socket.gethostname()}\n", "utf-8")
+        holder.write_text(f"process {os.getpid()} on {platform.node()}\n", "utf-8")
     return lock

@@ -45,7 +45,11 @@ class Engine:
     def __init__(self, clock: Clock, storage: Storage | None, limit: int, sync_interval: int) -> None:
         self.clock, self.storage, self.limit = clock, storage, limit
         self.state = storage.state if storage else State()
-        self.journal = journal.Journal(storage.new_journal if storage else journal.in_memory())
+        self.journal = (
+            journal.Journal(storage.new_journal, journal.LARGEST_FILE)
+            if storage
+            else journal.Journal(journal.in_memory(), journal.LARGEST_IN_MEMORY)
+        )
         self.keeper = Keeper(self, storage, sync_interval) if storage else None
         self.lock = ShieldedLock()
         self.waiters: dict[str, list[Callable[[], object]]] = {}  # by token
@@ -225,6 +229,7 @@ class Engine:
             self.check()
             with shield:
                 self.journal.append(record)
+            (self.keeper or self.journal).prepare()  # first, so that the next file is made during the fold
             if self.journal.backlog > 0 and self.lock.acquire(blocking=self.journal.backlog > 1):
                 try:
                     if self.running:
@@ -243,8 +248,6 @@ class Engine:
         """After a write, and without the lock: the directory's upkeep must keep up with the writers."""
         if self.keeper:
             self.keeper.assist()
-        else:
-            self.journal.prepare()
 
     @shield
     def close(self) -> None:

@@ -18,7 +18,8 @@ from thinghistory.core.errors import StorageError
 
 Allocator = Callable[[int], tuple[int, mmap.mmap]]
 
-SMALLEST, LARGEST = 1 << 17, 1 << 20
+SMALLEST = 1 << 17
+LARGEST_FILE, LARGEST_IN_MEMORY = 1 << 20, 1 << 21  # a larger one folds cheaper, but a writer may wait for it
 LARGEST_RECORD = SMALLEST // 4
 _BUSY = 1.0  # seconds; a buffer that fills faster is followed by a larger one
 
@@ -45,6 +46,7 @@ class Journal:
         "_allocate",
         "_allocating",
         "_buffers",
+        "_largest",
         "_lock",
         "_refusal",
         "_since",
@@ -54,10 +56,10 @@ class Journal:
         "write",
     )
 
-    def __init__(self, allocate: Allocator) -> None:
+    def __init__(self, allocate: Allocator, largest: int) -> None:
         self.write: Callable[[bytes], int] = _no_room
         self.asleep = True  # whether the next writer has to wake the worker
-        self._allocate = allocate
+        self._allocate, self._largest = allocate, largest
         self._buffers: deque[_Buffer] = deque()
         self._spare: tuple[int, mmap.mmap] | None = None
         self._size, self._since = SMALLEST, 0.0
@@ -84,7 +86,7 @@ class Journal:
     def _rotate(self) -> None:
         self._seal()
         busy, self._since = time.monotonic() - self._since < _BUSY, time.monotonic()
-        self._size = min(self._size * 4, LARGEST) if busy else max(self._size // 2, SMALLEST)
+        self._size = min(self._size * 4, self._largest) if busy else max(self._size // 2, SMALLEST)
         (number, memory), self._spare = self._spare or self._allocate(SMALLEST), None
         with self._lock:
             memory.seek(records.FIRST_RECORD)

@@ -51,8 +51,10 @@ class Keeper:
         self._checkpoint_if_due()
         self._sync_if_due()
 
-    def assist(self) -> None:
+    def prepare(self) -> None:
         self._preparer.poke()
+
+    def assist(self) -> None:
         if self._checkpoint_due(_OVERLOAD):
             self._checkpoint_if_due()
 

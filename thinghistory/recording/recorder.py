@@ -1,8 +1,7 @@
 """The recorder: the one object that a program opens."""
 
 import os
-import secrets
-import socket
+import platform
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -166,7 +165,7 @@ class Recorder:
             has_directory=bool(self.directory),
         )
         consumer = Consumer(
-            self, self._engine, secrets.token_hex(8) if token is None else checked_name(token, "token")
+            self, self._engine, os.urandom(8).hex() if token is None else checked_name(token, "token")
         )
         self._mirrors.check(parameters, store)
         registering.register(self._engine, consumer.token, patterns, parameters, replace)
@@ -277,7 +276,7 @@ def _start(
 ) -> tuple[Engine, dict[str, Any]]:
     """A directory remembers its node and its limit. The default node is not the bare host name, since a fleet
     is often flashed from one image."""
-    defaults = {"node": f"{socket.gethostname()}-{secrets.token_hex(3)}", "history_limit": None, "purged": 0}
+    defaults = {"node": f"{platform.node()}-{os.urandom(3).hex()}", "history_limit": None, "purged": 0}
     if directory is None:
         return Engine(clock, None, given.get("history_limit", _MEMORY_LIMIT), interval), defaults | given
     if read_only:

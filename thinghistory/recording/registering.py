@@ -1,6 +1,6 @@
 """`Recorder.register`: a new registration, one that resumes, or one that replaces another."""
 
-import secrets
+import os
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -67,7 +67,7 @@ def _registering(
     known: Registration | None,
 ) -> ops.Register:
     state, now = engine.state, engine.now()
-    identity, first = (known.id, known.ring.last + 1) if known else (secrets.token_hex(8), 1)
+    identity, first = (known.id, known.ring.last + 1) if known else (os.urandom(8).hex(), 1)
     op = ops.Register(token, identity, things, parameters, 0, None, first, [], now)
     if known and _work(known.things, known.parameters) == _work(things, parameters):
         return attrs.evolve(op, feed=known.feed.id)
