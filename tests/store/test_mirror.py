@@ -6,32 +6,17 @@ import time
 import attrs
 import pytest
 
+from tests.store import mirrored
 from tests.store.helpers import T0, Batch, as_text, column, other_program, rows, values, window
-from thinghistory import HistoryParameters, ManualClock, Recorder
+from tests.store.mirrored import BOILER, UPDATES, settle
+from thinghistory import HistoryParameters, Recorder
 from thinghistory.core.entries import INITIAL, PARTIAL
 from thinghistory.recording.consumer import Consumer
 from thinghistory.store import HistoryStore, UpdateTable
 from thinghistory.store.mirror import Mirror
 
-UPDATES = HistoryParameters(maintain_history_store=True)
 MINUTES = attrs.evolve(UPDATES, sampling_window="1m", compute=["avg", "n"])
-BOILER = ["t", "boiler", "pi"]
-
-
-@pytest.fixture
-def clock():
-    return ManualClock(T0)
-
-
-@pytest.fixture
-def recorder(url, clock):
-    with Recorder(node="pi", store_url=url, clock=clock) as opened:
-        yield opened
-
-
-def settle(recorder):
-    recorder.close_windows()
-    recorder.drain()
+clock, recorder = mirrored.clock, mirrored.recorder  # fixtures
 
 
 def test_each_window_is_one_event_and_a_revision_replaces_it(recorder):

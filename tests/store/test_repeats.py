@@ -3,31 +3,20 @@
 import attrs
 import pytest
 
+from tests.store import mirrored
 from tests.store.helpers import T0, Batch, column, rows, values, window
-from thinghistory import HistoryParameters, ManualClock, Recorder
+from tests.store.mirrored import BOILER, UPDATES, settle
+from thinghistory import HistoryParameters
 from thinghistory.core.entries import PARTIAL, REVISED
 from thinghistory.store import HistoryStore
 from thinghistory.store.mirror import Mirror
 
-UPDATES = HistoryParameters(maintain_history_store=True)
 MINUTES = attrs.evolve(UPDATES, sampling_window="1m", properties=["x.Sum"])
-BOILER = ["t", "boiler", "pi"]
-
-
-@pytest.fixture
-def clock():
-    return ManualClock(T0)
-
-
-@pytest.fixture
-def recorder(url, clock):
-    with Recorder(node="pi", store_url=url, clock=clock) as opened:
-        yield opened
+clock, recorder = mirrored.clock, mirrored.recorder  # fixtures
 
 
 def stored(recorder):
-    recorder.close_windows()
-    recorder.drain()
+    settle(recorder)
     return values(recorder.store, BOILER)
 
 

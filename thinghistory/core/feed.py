@@ -14,12 +14,13 @@ import numpy as np
 from thinghistory.core.block import Block, samples_of
 from thinghistory.core.catalog import Catalog
 from thinghistory.core.current import Current
-from thinghistory.core.entries import Entries, from_samples
+from thinghistory.core.entries import Entries
+from thinghistory.core.query import update_entries
 from thinghistory.core.recipe import Recipe
 from thinghistory.core.source import Source
-from thinghistory.core.table import Array, Table, changes, distinct, find
+from thinghistory.core.table import Array, Table, find
 from thinghistory.core.times import LATEST
-from thinghistory.core.unchanged import changed, with_unchanged
+from thinghistory.core.unchanged import changed
 from thinghistory.core.values import no_samples
 
 Saved = dict[str, Any]
@@ -112,13 +113,7 @@ class UpdateFeed(Feed):
 
     def closing(self, now: int, source: Source, current: Current) -> tuple[Table, Entries]:
         samples = self._pending
-        entries = from_samples(samples, self.recipe, self.catalog)
-        if self.recipe.parameters.report_unchanged_properties:
-            series, orders = (
-                self.selected_of(distinct(entries.rows.thing)),
-                samples.order[changes(samples.order)],
-            )
-            entries = with_unchanged(entries, series, self.recipe, source, orders=orders, current=current)
+        entries = update_entries(samples, self.selected_of, self.recipe, source, current)
         return Table(first=samples.order[:1], last=samples.order[-1:]), entries
 
     def closed(self, keys: Table) -> None:

@@ -1,6 +1,6 @@
 """Entries computed from the available history, a bounded stretch of time at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from thinghistory.core import entries
 from thinghistory.core.block import Block, from_samples, join
 from thinghistory.core.catalog import Catalog
+from thinghistory.core.current import Current
 from thinghistory.core.entries import PARTIAL, Entries
 from thinghistory.core.flows import flows_of
 from thinghistory.core.recipe import Recipe
@@ -75,12 +76,20 @@ def clusters(spans: Table) -> Iterator[tuple[Array, int, int]]:
         yield distinct(inside.thing), start, int(inside.end.max())
 
 
-def update_entries(samples: Table, series: Array, recipe: Recipe, source: Source) -> Entries:
-    """One entry for each update among samples in which an update's values follow one another."""
+def update_entries(
+    samples: Table,
+    selected: Callable[[Array], Array],
+    recipe: Recipe,
+    source: Source,
+    current: Current | None = None,
+) -> Entries:
+    """One entry for each update among samples in which an update's values follow one another. `selected`
+    gives the series that entries of some things may show."""
     result = entries.from_samples(samples, recipe, source.catalog)
-    if recipe.parameters.report_unchanged_properties:
-        return with_unchanged(result, series, recipe, source, orders=samples.order[changes(samples.order)])
-    return result
+    if not recipe.parameters.report_unchanged_properties:
+        return result
+    series, orders = selected(distinct(result.rows.thing)), samples.order[changes(samples.order)]
+    return with_unchanged(result, series, recipe, source, orders=orders, current=current)
 
 
 def window_entries(cells: Table, series: Array, recipe: Recipe, source: Source) -> Entries:
@@ -121,4 +130,4 @@ def _updates(source: Source, recipe: Recipe, series: Array, start: int, end: int
         if recipe.parameters.changes_only:
             samples = changed(samples, last)
         if len(samples):
-            yield update_entries(samples, series, recipe, source)
+            yield update_entries(samples, lambda _: series, recipe, source)

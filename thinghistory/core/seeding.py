@@ -86,7 +86,7 @@ class Seeding:
         for part in source.history.parts:
             samples = samples_of(source.blocks_in(part, series), by_arrival=True)
             if len(samples := changed(samples, last) if changes_only else samples):
-                yield update_entries(samples, series, self._recipe, source)
+                yield update_entries(samples, lambda _: series, self._recipe, source)
         if changes_only:
             self._last = last[series].plus(series=series)
 

@@ -36,9 +36,7 @@ class WindowFeed(Feed):
     _floors: Table = attrs.Factory(lambda: _no_floors(0))  # by thing: the first order that counts
     _carry: Table = attrs.Factory(lambda: no_carry(0))
     _cells: list[Table] = attrs.Factory(list)
-    _waiting: list[Block] = attrs.Factory(
-        list
-    )  # with a few rows a thing, reducing them now would gain nothing
+    _waiting: list[Block] = attrs.Factory(list)  # too few rows a thing to be worth reducing yet
     _load: int = 0  # samples and cells added since the last merge
 
     def floors_of(self, things: Array) -> Array:
@@ -56,12 +54,9 @@ class WindowFeed(Feed):
         timers = started(self.timers, arrivals_of(all_groups), self.delivered, self.recipe, now)
         if self.recipe.carries:
             timers = self._absorb_in_order(blocks, timers, now, source)
-        for groups in () if self.recipe.carries else all_groups:
-            if has_long_runs(groups.block):
-                self._add(reduce(groups, self.recipe))
-            else:
-                self._waiting.append(groups.block)
-                self._load += groups.block.bits.size + 500
+        else:
+            for groups in all_groups:
+                self._reduce_or_keep(groups)
         if self._load > _MOST_WAITING + 100 * min(len(timers), 10_000):
             self._compact()
         if len(timers) > _MOST_OPEN:
@@ -70,6 +65,13 @@ class WindowFeed(Feed):
             )
             timers = timers.plus(deadline=np.where(over, now, timers.deadline))
         self._set(timers)
+
+    def _reduce_or_keep(self, groups: Groups) -> None:
+        if has_long_runs(groups.block):
+            self._add(reduce(groups, self.recipe))
+        else:
+            self._waiting.append(groups.block)
+            self._load += groups.block.bits.size + 500
 
     def _absorb_in_order(self, blocks: list[Block], timers: Table, now: int, source: Source) -> Table:
         """A sample that is not its series' latest gets no share. The totals are corrected for it instead."""

@@ -31,7 +31,6 @@ SHORTEST_EXPIRY_WAIT = 1.0
 class Mirrors:
     def __init__(
         self,
-        recorder: object,
         *,
         directory: Path | None,
         store_url: str | None,

@@ -21,7 +21,7 @@ from thinghistory.core.times import EARLIEST, LATEST, SECOND, Duration, Instant,
 from thinghistory.disk.inspection import retried
 from thinghistory.disk.storage import Storage
 from thinghistory.recording import registering
-from thinghistory.recording.clock import ManualClock, SystemClock
+from thinghistory.recording.clock import Clock, ManualClock, SystemClock
 from thinghistory.recording.consumer import Consumer
 from thinghistory.recording.engine import Engine
 from thinghistory.recording.mirroring import Mirrors
@@ -74,7 +74,6 @@ class Recorder:
         self._things: dict[str, Thing] = {}
         try:
             self._mirrors = Mirrors(
-                self,
                 directory=self.directory,
                 store_url=store_url,
                 node=self.node,
@@ -269,7 +268,7 @@ class Recorder:
 
 def _start(
     directory: Path | None,
-    clock: ManualClock | SystemClock,
+    clock: Clock,
     given: dict[str, Any],
     interval: int,
     read_only: bool,
@@ -287,9 +286,8 @@ def _start(
     try:
         engine.mend()
     except BaseException as error:
-        if not (
-            isinstance(error, StorageError) and storage.files.names("checkpoint")
-        ):  # a full disk still opens
+        # A directory that exists still opens on a full disk.
+        if not (isinstance(error, StorageError) and storage.files.names("checkpoint")):
             engine.broken = True
             engine.close()
             raise
