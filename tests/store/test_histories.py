@@ -1,5 +1,7 @@
 import math
+import sqlite3
 import threading
+from contextlib import closing
 from datetime import UTC, datetime
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from tests.store.helpers import T0, execute, values
 from thinghistory.core.errors import InvalidValueError, StorageError, ThingHistoryError
 from thinghistory.store import HistoryStore, reading
+from thinghistory.store.urls import open_database, parse_url
 
 
 def test_a_history_keeps_its_first_subject_and_the_base_fields(store, clock):
@@ -209,3 +212,18 @@ def test_errors_hold_no_password(postgres):
         with pytest.raises(ThingHistoryError) as caught:
             HistoryStore(wrong)
         assert "hunter2" not in str(caught.value)
+
+
+def test_switching_sqlite_to_wal_waits_for_another_writer(tmp_path):
+    path = tmp_path / "new.sqlite"
+    with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as other:
+        other.execute("CREATE TABLE theirs (x)")
+        other.execute("BEGIN IMMEDIATE")
+        (commit := threading.Timer(0.3, other.execute, ["COMMIT"])).start()
+        with closing(open_database(parse_url(path))) as database:
+            try:
+                database.adopt()
+            finally:
+                commit.join()
+    with closing(sqlite3.connect(path)) as later:
+        assert later.execute("PRAGMA journal_mode").fetchone() == ("wal",)

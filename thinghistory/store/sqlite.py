@@ -3,12 +3,14 @@
 import json
 import sqlite3
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, StaticPool, Table, case, create_engine, func, literal
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.pool import QueuePool
 
 from thinghistory.core.errors import StorageError
@@ -92,8 +94,18 @@ class SQLite(Database):
             self._writer.dispose()
 
     def adopt(self) -> None:
+        """SQLite does not wait for a busy file here, as it does elsewhere: it already holds a read lock."""
+        deadline = time.monotonic() + BUSY_SECONDS
         with self._guarded(), self._lock, self._writer.connect() as connection:
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            while True:
+                try:
+                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                    return
+                except OperationalError as error:
+                    busy = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+                    if not busy or time.monotonic() > deadline:
+                        raise
+                time.sleep(0.01)
 
     def store_ddl(self) -> list[str]:
         return ["CREATE TABLE th_changes (last INTEGER NOT NULL)", "INSERT INTO th_changes VALUES (0)", _VIEW]
