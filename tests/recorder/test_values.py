@@ -231,3 +231,16 @@ def test_recording_loads_no_heavy_library():
     code = "import sys, thinghistory as t; t.Recorder().thing('a').set('x', 1); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"sqlalchemy", "polars", "pandas", "pyarrow", "fastapi", "httpx", "typer"} & set(loaded)
+
+
+def test_current_gives_an_entry_for_each_thing_by_name(recorder, clock):
+    assert list(recorder.current()) == []
+    clock.advance(100)
+    put(recorder, (7, 1.5), (3, 0.5), thing="b")
+    put(recorder, (2, "on"), thing="b", name="x.Avg")
+    put(recorder, (5, 2), thing="a")
+    put(recorder, (9, 9), thing="gone")
+    recorder.delete_thing("gone")
+    assert [entry.thing for entry in recorder.current()] == ["a", "b"]
+    assert seen(recorder.current()) == [(5, {"x": 2}), (7, {"x": 1.5, "x.Avg": "on"})]
+    assert seen(recorder.current(["a", "c*"])) == [(5, {"x": 2})]

@@ -102,6 +102,11 @@ class HistoryBatch(Sequence[HistoryEntry]):
     lost: int = 0
 
     @classmethod
+    def counted(cls, entries: Entries, after: int, catalog: Catalog, zone: tzinfo) -> "HistoryBatch":
+        """Entries that belong to no consumer, numbered on from `after`."""
+        return cls(entries, np.arange(after + 1, after + 1 + len(entries)), catalog, zone)
+
+    @classmethod
     def concat(cls, batches: Iterable["HistoryBatch"]) -> "HistoryBatch":
         """Joins batches that came from one recorder."""
         parts = list(batches) or [cls()]

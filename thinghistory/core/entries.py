@@ -7,9 +7,21 @@ import attrs
 import numpy as np
 
 from thinghistory.core.catalog import Catalog
+from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.recipe import BITS, BRACKETS, VALUE, Recipe
 from thinghistory.core.reducer import aggregates_of
-from thinghistory.core.table import Array, Table, arrange, changes, edges_from, edges_of, integers, spread
+from thinghistory.core.table import (
+    Array,
+    Table,
+    arrange,
+    changes,
+    edges_from,
+    edges_of,
+    integers,
+    ranks,
+    spread,
+)
+from thinghistory.core.times import EARLIEST
 from thinghistory.core.values import PACKED, no_samples
 
 INITIAL, REVISED, PARTIAL = 1, 2, 4
@@ -99,6 +111,18 @@ def from_cells(cells: Table, recipe: Recipe, catalog: Catalog) -> Entries:
             keys[absent] &= ~np.uint16(BITS[name])
     shown = cells.only("series", *VALUE_COLUMNS).plus(keys=keys, **aggregates)
     return _entries(shown, changes(cells.start, things), things, cells.start, None, recipe)
+
+
+def from_current(samples: Table, catalog: Catalog) -> Entries:
+    """One entry for each thing, by name, at the time of its newest sample."""
+    if not len(samples):
+        return NO_ENTRIES
+    things, own = ranks(catalog.series.thing[samples.series])
+    by_name = np.argsort(np.array([catalog.thing_names[thing] for thing in things.tolist()], object))
+    newest = np.full(len(things), EARLIEST)
+    np.maximum.at(newest, own, samples.time)
+    samples = samples.plus(order=np.argsort(by_name)[own], time=newest[own])
+    return from_samples(samples.sorted("order", "series"), Recipe.of(HistoryParameters()), catalog)
 
 
 def from_samples(samples: Table, recipe: Recipe, catalog: Catalog) -> Entries:

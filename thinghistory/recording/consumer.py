@@ -83,6 +83,11 @@ class Consumer:
             registration.ring.position = registration.ring.cleared
             self._engine.wake(self.token)
 
+    def watching(self, callback: Callable[[], object]) -> AbstractContextManager[None]:
+        """Within this context the token does not expire, and `callback` is called whenever there may be new
+        entries. It runs under the recorder's lock, so it should only set an event."""
+        return waiting(self._engine, self.token, callback)
+
     def unregister(self, delete_store: bool = False) -> None:
         """Deletes the registration with its uncleared entries. A mirror is sealed, or else deleted."""
         self._engine.check()
@@ -118,5 +123,4 @@ class Consumer:
         with self._engine.lock:
             self._engine.wake(self.token)
 
-    def _waiting(self, wake: Callable[[], object]) -> AbstractContextManager[None]:
-        return waiting(self._engine, self.token, wake)
+    _waiting = watching

@@ -91,6 +91,14 @@ class Engine:
         finally:
             self.lock.release()
 
+    @contextmanager
+    def changing(self) -> Iterator[State]:
+        """`with engine`, for a call that will commit."""
+        self.mend()
+        with self as state:
+            self.check()
+            yield state
+
     def check(self) -> None:
         """Raises unless the recorder can be changed."""
         if self.closed:

@@ -52,7 +52,7 @@ class Pump:
         """Begins at the first entry that is not cleared."""
         self.consumer.restart_history()
         # A waiter keeps the token from expiring, also while sending fails.
-        self._in_use.enter_context(self.consumer._waiting(lambda: None))
+        self._in_use.enter_context(self.consumer.watching(lambda: None))
         self._worker.start()
 
     def stop(self, timeout: float | None = None) -> None:

@@ -3,12 +3,11 @@
 import os
 import platform
 from collections.abc import Iterable, Iterator
+from datetime import UTC
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from thinghistory.core import ops, query
+from thinghistory.core import entries, ops, query
 from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.catalog import Draft
 from thinghistory.core.columns import sheets_of
@@ -109,6 +108,14 @@ class Recorder:
         with self._engine as state:
             return sorted(state.catalog.thing_names[thing] for thing in state.existing(patterns).tolist())
 
+    def current(self, things: Things = "*") -> HistoryBatch:
+        """An entry for each thing, by name, with its current values and the time of the newest."""
+        patterns = checked_patterns(things, "things")
+        with self._engine as state:
+            catalog = state.catalog
+            samples = state.current.of(catalog.series_of(catalog.matching(patterns)))
+        return HistoryBatch.counted(entries.from_current(samples, catalog), 0, catalog, UTC)
+
     def delete_thing(self, name: str) -> None:
         """Removes a thing's values, history and open windows, and the registrations that it owns."""
         name = checked_name(name, "a thing's name")
@@ -119,8 +126,7 @@ class Recorder:
             ]
         for token in owned:
             Consumer(self, self._engine, token).unregister()
-        self._engine.mend()
-        with self._engine as state:
+        with self._engine.changing() as state:
             if name in self._things:
                 self._things[name]._forget()
             if name in state.catalog.thing_ids:
@@ -131,9 +137,7 @@ class Recorder:
         if that key has been used in the last 24 hours."""
         sheets, engine = sheets_of(tables), self._engine
         key = None if once is None else checked_name(once, "once")
-        engine.mend()
-        with engine as state:
-            engine.check()
+        with engine.changing() as state:
             now, draft = engine.now(), Draft(state.catalog)
             if key and state.remembers(key, now):
                 return False
@@ -146,6 +150,15 @@ class Recorder:
                 engine.step()
         engine.relieve()
         return True
+
+    def remembers(self, key: str) -> bool:
+        """Whether `extend(once=key)` would record nothing."""
+        with self._engine as state:
+            return state.remembers(checked_name(key, "key"), self._engine.now())
+
+    def check_writable(self) -> None:
+        """Raises what a write would if the recorder is closed or read-only."""
+        self._engine.check()
 
     def register(
         self,
@@ -163,11 +176,10 @@ class Recorder:
             named=token is not None,
             has_directory=bool(self.directory),
         )
-        consumer = Consumer(
-            self, self._engine, os.urandom(8).hex() if token is None else checked_name(token, "token")
-        )
+        token = os.urandom(8).hex() if token is None else checked_name(token, "token")
+        consumer = Consumer(self, self._engine, token)
         self._mirrors.check(parameters, store)
-        registering.register(self._engine, consumer.token, patterns, parameters, replace)
+        registering.register(self._engine, token, patterns, parameters, replace)
         self._mirrors.attach(consumer, store)
         return consumer
 
@@ -200,10 +212,8 @@ class Recorder:
         end: Instant | None = None,
     ) -> Iterator[HistoryBatch]:
         """`read`, a batch at a time, in flat memory. It sees the history as it is at this call."""
-        patterns, recipe = (
-            checked_patterns(things, "things"),
-            Recipe.of(registering.checked_parameters(parameters)),
-        )
+        patterns = checked_patterns(things, "things")
+        recipe = Recipe.of(registering.checked_parameters(parameters))
         low = EARLIEST if start is None else instant_ns(start, "start")
         high = LATEST if end is None else instant_ns(end, "end")
         if low > high:
@@ -213,19 +223,15 @@ class Recorder:
 
         def batches() -> Iterator[HistoryBatch]:
             count, tz = 0, zone(recipe.parameters.timezone)
-            for entries in query.read(source, recipe, series, low, high):
-                yield HistoryBatch(
-                    entries, np.arange(count + 1, count + 1 + len(entries)), source.catalog, tz
-                )
-                count += len(entries)
+            for found in query.read(source, recipe, series, low, high):
+                yield HistoryBatch.counted(found, count, source.catalog, tz)
+                count += len(found)
 
         return batches()
 
     def close_windows(self) -> None:
         """Closes every open window now, as at the end of an import."""
-        self._engine.mend()
-        with self._engine:
-            self._engine.check()
+        with self._engine.changing():
             self._engine.close_due(LATEST)
 
     def sync(self) -> None:
