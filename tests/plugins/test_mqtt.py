@@ -8,7 +8,7 @@ import pytest
 from tests.plugins.broker import Broker
 from tests.server.helpers import Process, eventually, self_signed
 from thinghistory import Recorder, StorageError, Thing
-from thinghistory.plugins import Settings, Supervisor, load
+from thinghistory.plugins import Settings, Supervisor, load, mqtt_held
 
 T0 = 1_714_557_600
 
@@ -127,6 +127,27 @@ def test_intake_goes_on_after_the_broker_restarts(broker, recorder, forgetful):
     assert history(recorder, "a", "x") == [1, 2]
 
 
+def test_what_is_held_when_the_broker_restarts_counts_once(broker, recorder, monkeypatch):
+    monkeypatch.setattr(mqtt_held, "LONGEST_WAIT", 60)
+    with intake(recorder, broker.url) as supervisor:
+        broker.publish("a/x", 1, 1, 2)
+        settle(broker, recorder)
+        broker.stop()
+        broker.start()
+        broker.publish("a/x", 2)
+        settle(broker, recorder)
+        assert supervisor.status()["details"]["repeats"] == 4
+    assert history(recorder, "a", "x") == [1, 1, 2, 2]
+
+
+def test_a_broker_with_one_message_in_flight_is_not_kept_waiting(tmp_path, recorder):
+    with Broker(tmp_path, "allow_anonymous true\nmax_inflight_messages 1") as broker:
+        with intake(recorder, broker.url):
+            broker.publish("a/x", *range(100))
+            settle(broker, recorder)
+        assert history(recorder, "a", "x") == list(range(100))
+
+
 def test_a_message_that_the_disk_refuses_is_not_acknowledged(broker, recorder, monkeypatch):
     def full(*_, **__):
         raise StorageError("no space left")
@@ -192,4 +213,4 @@ def test_nothing_is_lost_when_the_service_is_killed(broker, tmp_path):
     with Recorder(tmp_path / "data") as recorder:
         found = history(recorder, "a", "n")
     assert list(dict.fromkeys(found)) == list(range(4001))
-    assert len(found) <= 4001 + 20  # those in flight may come twice
+    assert len(found) <= 4001 + 1  # the kill may fall between a message's record and its receipt

@@ -1,25 +1,29 @@
-"""The `mqtt` plug-in: a persistent session at QoS 1, in which a message is acknowledged once it is recorded.
+"""The `mqtt` plug-in: a persistent session at QoS 1, in which a message is acknowledged once it is synced.
 
-While the service is down or the disk is full, the broker keeps the messages.
+While the service is down or the disk is full, the broker keeps the messages. Those that it then sends again
+are known by their receipts.
 """
 
 import hashlib
-import ssl
 import time
+from contextlib import suppress
+from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError, ThingHistoryError
+from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
 from thinghistory.core.hints import needs_extra
 from thinghistory.core.times import zone
-from thinghistory.plugins import payloads
+from thinghistory.plugins import mqtt_broker, payloads
+from thinghistory.plugins.mqtt_broker import Broker, BrokerError
+from thinghistory.plugins.mqtt_held import Held
+from thinghistory.plugins.mqtt_receipts import Receipts
 from thinghistory.plugins.mqtt_session import Session
 from thinghistory.plugins.plugin import Plugin
 from thinghistory.plugins.settings import Settings
 
 with needs_extra("server", "the mqtt plug-in"):
-    from paho.mqtt.client import Client, MQTTMessage, error_string
+    from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, error_string
     from paho.mqtt.enums import CallbackAPIVersion
     from paho.mqtt.matcher import MQTTMatcher
     from paho.mqtt.reasoncodes import ReasonCode
@@ -27,56 +31,14 @@ with needs_extra("server", "the mqtt plug-in"):
 if TYPE_CHECKING:
     from thinghistory import Recorder
 
-PORTS = {"mqtt": 1883, "mqtts": 8883}
-KEEP_ALIVE = 30
-
-
-class BrokerError(ThingHistoryError, ConnectionError):
-    """The broker cannot be reached, or refuses the plug-in."""
-
-
-class Broker:
-    """Where to connect, and as whom."""
-
-    def __init__(self, settings: Settings) -> None:
-        given = settings.text("url")
-        try:
-            url = urlsplit(given)
-            self.host, self.port = url.hostname or "", url.port or PORTS[url.scheme]
-            valid = (
-                url.scheme in PORTS and self.host and url.path in ("", "/") and not url.query + url.fragment
-            )
-        except (ValueError, KeyError):
-            valid = False
-        if not valid:
-            raise InvalidValueError(
-                f"{settings.where('url')} must be mqtt://HOST[:PORT] or mqtts://HOST[:PORT]"
-            )
-        self._username = settings.text("username", url.username and unquote(url.username))
-        self._password = settings.text("password", url.password and unquote(url.password))
-        authority = settings.text("ca-file", None)
-        if authority and url.scheme != "mqtts":
-            raise InvalidValueError(f"{settings.where('ca-file')} needs an mqtts:// url")
-        try:
-            self._tls = ssl.create_default_context(cafile=authority) if url.scheme == "mqtts" else None
-        except OSError as error:
-            raise InvalidValueError(f"{settings.where('ca-file')} cannot be used: {error}") from None
-
-    def connect(self, client: Client) -> None:
-        client.username_pw_set(self._username, self._password)
-        if self._tls:
-            client.tls_set_context(self._tls)
-        try:
-            client.connect(self.host, self.port, KEEP_ALIVE)
-        except OSError as error:
-            raise BrokerError(f"cannot connect to {self.host}:{self.port}: {error}") from None
+_POLL_SECONDS = 0.1
+_SAVE_SECONDS = 1.0
 
 
 class Mqtt(Plugin):
     def __init__(self, recorder: "Recorder", settings: Settings) -> None:
         super().__init__(recorder, settings)
-        connection = "url", "username", "password", "ca-file", "client-id"
-        settings.only(*connection, "topics", "exclude", "time-field", "timezone")
+        settings.only(*mqtt_broker.SETTINGS, "client-id", "topics", "exclude", "time-field", "timezone")
         self._broker = Broker(settings)
         self._topics = _filters(settings, "topics", settings.texts("topics"))
         if not self._topics:
@@ -88,65 +50,106 @@ class Mqtt(Plugin):
         with settings.blaming("timezone"):
             self._zone = zone(zone_name) if zone_name else None
         self._client_id = settings.text("client-id", f"thinghistory{_short(recorder.node, settings.name)}")
-        folder = recorder.directory and recorder.directory / "plugins"
-        self._session = Session(folder and folder / f"mqtt-{_short(self._client_id)}.json")
-        self._status: dict[str, Any] = {"ready": False, "messages": 0, "bad": 0, "bad_times": 0}
+        self._session = Session(self._file(f"mqtt-{_short(self._client_id)}.json"))
+        receipts = f"mqtt-{_short(self._client_id, self._broker.address)}.receipts"
+        self._receipts = Receipts(self._file(receipts))
+        self._status: dict[str, Any] = {"ready": False, "messages": 0, "repeats": 0, "bad": 0, "bad_times": 0}
+
+    def _file(self, name: str) -> Path | None:
+        return self.recorder.directory and self.recorder.directory / "plugins" / name
 
     def status(self) -> dict[str, Any]:
         return self._status
 
     def run(self, stop: Event) -> None:
-        client = Client(CallbackAPIVersion.VERSION2, self._client_id, False, reconnect_on_failure=False)
+        self._receipts.open()
+        held = Held()
+        client = Client(
+            CallbackAPIVersion.VERSION2,
+            self._client_id,
+            clean_session=False,
+            userdata=held,
+            reconnect_on_failure=False,
+            manual_ack=True,
+        )
         client.on_connect, client.on_subscribe = self._connected, self._subscribed
-        client.on_message = self._received  # the client acknowledges when this returns
+        client.on_message = self._received
         self._broker.connect(client)
         try:
-            saved = time.monotonic()
-            while not stop.is_set():
-                if code := client.loop(0.1):
-                    raise BrokerError(f"{self._broker.host}:{self._broker.port}: {error_string(code)}")
-                if time.monotonic() > saved + 1:
-                    self._session.save()
-                    saved = time.monotonic()
+            self._listen(client, held, stop)
         finally:
             self._status["ready"] = False
             client.disconnect()
+            with suppress(StorageError):
+                self._save_session()
+
+    def _listen(self, client: Client, held: Held, stop: Event) -> None:
+        now = saved_at = time.monotonic()
+        while not stop.is_set():
+            before = len(held.ids)
+            if code := client.loop(0 if held.may_block(now) else _POLL_SECONDS):  # reads one packet
+                raise BrokerError(f"{self._broker.address}: {error_string(code)}")
+            now = time.monotonic()
+            self._acknowledge(client, held.release(now, quiet=len(held.ids) == before))
+            if now > saved_at + _SAVE_SECONDS:
+                self._save_session()
+                saved_at = now
+        self._acknowledge(client, held.ids)
+
+    def _acknowledge(self, client: Client, ids: list[int]) -> None:
+        if ids:
+            self.recorder.sync()
+            self._receipts.acknowledging()
+            for id in ids:
+                client.ack(id, qos=1)
+
+    def _save_session(self) -> None:
+        """It must not tell of a message that a power cut can still take."""
+        if self._session.changed:
+            self.recorder.sync()
             self._session.save()
 
-    def _connected(self, client: Client, _data: Any, _flags: Any, reason: ReasonCode, _more: Any) -> None:
+    def _connected(self, client: Client, _: Held, flags: ConnectFlags, reason: ReasonCode, __: Any) -> None:
         if reason.is_failure:
             raise BrokerError(f"the broker refuses the connection: {reason}")
+        if not flags.session_present:
+            self._receipts.forget()
         if dropped := sorted(set(self._session.topics) - set(self._topics)):
             client.unsubscribe(dropped)
         client.subscribe([(topic, 1) for topic in self._topics])
 
-    def _subscribed(
-        self, _client: Client, _data: Any, _id: int, reasons: list[ReasonCode], _more: Any
-    ) -> None:
+    def _subscribed(self, _client: Client, _: Held, _id: int, reasons: list[ReasonCode], __: Any) -> None:
         for topic, reason in zip(self._topics, reasons, strict=False):
             if reason.is_failure:
                 raise BrokerError(f"the broker refuses the topic {topic!r}")
         self._session.subscribed(self._topics)
-        self._session.save()
+        self._save_session()
         self._status["ready"] = True
 
-    def _received(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
-        topic, payload = message.topic, bytes(message.payload)
-        if any(self._excluded.iter_match(topic)):
-            return
-        if not (message.retain and self._session.may_have_had(topic, payload)):
-            try:
-                self._record(topic, payload, message.retain)
-            except (InvalidValueError, InvalidTypeError) as error:
-                self._count("bad", topic, error)
-        self._session.note(topic, payload, retained=message.retain)
+    def _received(self, _client: Client, held: Held, message: MQTTMessage) -> None:
+        topic, payload, retained = message.topic, bytes(message.payload), message.retain
+        wanted = not any(self._excluded.iter_match(topic))
+        if message.dup and self._receipts.has(message.mid, topic, payload):
+            self._status["repeats"] += 1
+        else:
+            if wanted and not (retained and self._session.may_have_had(topic, payload)):
+                self._record(topic, payload, retained)
+            if message.qos:
+                self._receipts.add(message.mid, topic, payload)
+        if wanted:
+            self._session.note(topic, payload, retained=retained)
+        if message.qos:
+            held.add(message.mid, time.monotonic())
 
     def _record(self, topic: str, payload: bytes, retained: bool) -> None:
-        name, values = payloads.meaning(topic, payload)
-        thing, at_ns = self.recorder.thing(name), self._take_time(topic, values)
-        if values and not (retained and _among(values, thing.values)):
-            thing.update(values, at_ns=at_ns)
-            self._status["messages"] += 1
+        try:
+            name, values = payloads.meaning(topic, payload)
+            thing, at_ns = self.recorder.thing(name), self._take_time(topic, values)
+            if values and not (retained and _among(values, thing.values)):
+                thing.update(values, at_ns=at_ns)
+                self._status["messages"] += 1
+        except (InvalidValueError, InvalidTypeError) as error:
+            self._count("bad", topic, error)
 
     def _take_time(self, topic: str, values: dict[str, Any]) -> int | None:
         """A time that cannot be used stays a property, and the message counts as of its arrival."""

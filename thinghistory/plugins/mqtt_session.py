@@ -18,7 +18,7 @@ class Session:
     def __init__(self, path: Path | None) -> None:
         self.topics: list[str] = []
         self._payloads: dict[str, list[str]] = {}
-        self._path, self._changed = path, False
+        self._path, self.changed = path, False
         if path and path.exists():
             try:
                 saved = orjson.loads(path.read_bytes())
@@ -27,7 +27,7 @@ class Session:
                 log.warning("%s is damaged, and will be written anew", path)
 
     def subscribed(self, topics: list[str]) -> None:
-        self._changed |= topics != self.topics
+        self.changed |= topics != self.topics
         self.topics = topics
 
     def may_have_had(self, topic: str, payload: bytes) -> bool:
@@ -38,16 +38,16 @@ class Session:
     def note(self, topic: str, payload: bytes, *, retained: bool) -> None:
         if retained or not self.may_have_had(topic, payload):
             earlier = [] if retained else self._payloads.get(topic, [])
-            self._payloads[topic], self._changed = [*earlier, _fingerprint(payload)], True
+            self._payloads[topic], self.changed = [*earlier, _fingerprint(payload)], True
 
     def save(self) -> None:
-        if self._path and self._changed:
+        if self._path and self.changed:
             self._path.parent.mkdir(exist_ok=True)
             draft = self._path.with_suffix(".new")
             saved = {"version": VERSION, "topics": self.topics, "payloads": self._payloads}
             draft.write_bytes(orjson.dumps(saved))
             draft.replace(self._path)
-        self._changed = False
+        self.changed = False
 
 
 def _fingerprint(payload: bytes) -> str:
