@@ -2,13 +2,13 @@
 in its window once for all of them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 import numpy as np
 
 from thinghistory.core import values
-from thinghistory.core.table import Array, Table, arrange, changes, edges_of, find
+from thinghistory.core.table import Array, Table, arrange, changes, edges_of, find, is_nones, nones, ranks
 from thinghistory.core.values import ABSENT, FLOAT, PACKED
 
 PAGE_ROWS = 8192
@@ -94,11 +94,13 @@ class Block:
 
     def samples(self, *, by_arrival: bool = False) -> Table:
         """One row per value: column by column, or update by update."""
-        packed = np.empty(1, object) if self.packed is None else self.packed
-        columns = {"series": self.per_row(self.series), "time": self.time, "order": self.order}
-        columns |= {"kind": self.per_row(self.kinds), "bits": self.bits, "packed": packed}
-        rows = arrange(self.order) if by_arrival else None
-        samples = Table(**{name: _flat(column, self.bits.shape, rows) for name, column in columns.items()})
+        columns: dict[str, Array | None] = {
+            "series": self.per_row(self.series),
+            "time": self.time,
+            "order": self.order,
+        }
+        columns |= {"kind": self.per_row(self.kinds), "bits": self.bits, "packed": self.packed}
+        samples = flattened(columns, self.bits.shape, arrange(self.order) if by_arrival else None)
         return samples[samples.kind != ABSENT] if (self.kinds == ABSENT).any() else samples
 
     def extents(self) -> Table:
@@ -123,13 +125,22 @@ class Block:
         )
 
 
-def _flat(column: Array, shape: tuple[int, ...], rows: Array | slice | None) -> Array:
-    """A value for each cell, from one for each cell, each row or the whole block."""
-    if column.size == 1:
-        return np.repeat(column, shape[0] * shape[1])
-    if column.ndim == 1:
-        return np.tile(column, shape[0]) if rows is None else np.repeat(column[rows], shape[0])
-    return (column if rows is None else column.T[rows]).ravel()
+def flattened(
+    columns: Mapping[str, Array | None], shape: tuple[int, ...], rows: Array | slice | None
+) -> Table:
+    """A table of the cells of a matrix [column, row]: those `rows` one by one, or else column by column. Each
+    of `columns` has a value for each cell, for each row, or one for all."""
+
+    def flat(column: Array | None) -> Array:
+        if column is None:
+            return nones(shape[0] * shape[1])
+        if column.size == 1:
+            return np.repeat(column, shape[0] * shape[1])
+        if column.ndim == 1:
+            return np.tile(column, shape[0]) if rows is None else np.repeat(column[rows], shape[0])
+        return (column if rows is None else column.T[rows]).ravel()
+
+    return Table(**{name: flat(column) for name, column in columns.items()})
 
 
 def _take(
@@ -155,7 +166,8 @@ def from_samples(samples: Table, thing_of: Array) -> Block:
     """A block of one column, with the rows of samples that are sorted by series, time and order."""
     edges = edges_of(changes(samples.series, samples.kind))
     series, kinds = samples.series[edges[:-1]], samples.kind[edges[:-1]]
-    rows = samples.time, samples.order, samples.bits[None], samples.packed[None]
+    packed = None if is_nones(samples.packed) else samples.packed[None]
+    rows = samples.time, samples.order, samples.bits[None], packed
     return Block(thing_of[series], series[None], kinds[None], edges, *rows)
 
 
@@ -187,12 +199,22 @@ def _join(blocks: list[Block]) -> Block:
     packed = None
     if any(block.packed is not None for block in blocks):
         packed = np.hstack([np.empty(b.bits.shape, object) if b.packed is None else b.packed for b in blocks])
-    signature = series * 8 + kinds
-    ranked = np.arange(len(things))[arrange(*signature)]
-    distinct = changes(*signature[:, ranked])
-    shape = np.empty(len(things), np.int64)
-    shape[ranked] = np.cumsum(distinct) - 1
+    shape, runs = _shapes(series, kinds)
     sizes = np.concatenate([np.diff(block.edges) for block in blocks])
     _, rows = sort_rows(np.repeat(shape, sizes), time, order, bits, packed)
-    runs = ranked[distinct]
     return Block(things[runs], series[:, runs], kinds[:, runs], *rows)
+
+
+def _shapes(series: Array, kinds: Array) -> tuple[Array, Array]:
+    """Numbers the runs so that those with the same columns are equal, and gives one run for each number.
+    The first series mostly tells them apart."""
+    levels, shape = ranks(series[0])
+    runs = np.empty(len(levels), np.int64)
+    runs[shape] = np.arange(len(shape))
+    if all((each.T[runs[shape]] == each.T).all() for each in (series, kinds)):
+        return shape, runs
+    signature = series * 8 + kinds
+    ranked = np.arange(len(shape))[arrange(*signature)]
+    firsts = changes(*signature[:, ranked])
+    shape[ranked] = np.cumsum(firsts) - 1
+    return shape, ranked[firsts]

@@ -12,7 +12,7 @@ from sortedcontainers import SortedDict
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.names import literal_prefix, matches
-from thinghistory.core.table import Array, Table, spread
+from thinghistory.core.table import Array, Table
 
 MAX_PROPERTIES = 1_000_000
 MAX_LAYOUTS = 1 << 24
@@ -135,9 +135,8 @@ class Catalog:
         self.thing_ids.update((self.thing_names[thing], thing) for thing in saved.live_things.tolist())
         self._name_ids = {name: index for index, name in enumerate(self.property_names)}
         self.series, self.layouts, self.slots = saved.series, saved.layouts, saved.slots
-        self.series_count, self.layout_count, self._slot_count = map(
-            len, (self.series, self.layouts, self.slots)
-        )
+        self.series_count, self.layout_count = len(self.series), len(self.layouts)
+        self._slot_count = len(self.slots)
         self.properties = [{} for _ in self.thing_names]
         ids = np.flatnonzero(self.series.live)
         self.live_count, live = len(ids), self.series[ids]
@@ -147,8 +146,8 @@ class Catalog:
 
     def columns_of(self, layouts: Array, width: int) -> tuple[Array, Array]:
         """The series and the kinds of layouts of one width, each as [column, layout]."""
-        slots = self.slots[spread(self.layouts.offset[layouts], np.full(len(layouts), width))]
-        return slots.series.reshape(-1, width).T, slots.kind.reshape(-1, width).T
+        slots = self.layouts.offset[layouts][:, None] + np.arange(width)
+        return self.slots.series[slots].T, self.slots.kind[slots].T
 
 
 @attrs.frozen(eq=False)

@@ -1,9 +1,9 @@
 """Spells out the keys of entries: as a dict for each entry, or as an array for each key."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import islice, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,40 +26,58 @@ def _spelled(label: int, catalog: Catalog) -> str:
     return f"[{name}]" if label % 2 else name
 
 
-def _slots(cells: Table) -> list[tuple[str, int, str]]:
-    """The column, the bit and the suffix of each kind of key that cells can have."""
-    return [
-        ("", VALUE, ""),
-        *((name, BITS[name], SUFFIXES[name]) for name in SUFFIXES if name in vars(cells)),
-    ]
+class _Slot(NamedTuple):
+    """A kind of key."""
+
+    column: str  # empty for the value itself
+    bit: int
+    suffix: str
+
+
+def _slots(cells: Table) -> list[_Slot]:
+    computed = (_Slot(name, BITS[name], suffix) for name, suffix in SUFFIXES.items() if name in vars(cells))
+    return [_Slot("", VALUE, ""), *computed]
 
 
 def dicts(
     entries: Entries, catalog: Catalog, convert: Callable[[Any], Any] | None = None
 ) -> Iterator[dict[str, Any]]:
     """Each entry's `values`. `convert` is applied to text, bytes, lists and dicts."""
-    cells, slots = entries.cells, _slots(entries.cells)
-    labels, inverse = ranks(_labels(cells, catalog))
+    cells, slots, size = entries.cells, _slots(entries.cells), int(entries.rows.size[0])
+    columns = [_values(cells, convert), *(getattr(cells, slot.column) for slot in slots[1:])]
+    bits, labels = np.array([slot.bit for slot in slots], np.uint16), _labels(cells, catalog)
+    if len(entries) >= _WORTH_A_DISPLAY and _are_alike(entries, labels):
+        shown = np.argwhere(cells.keys[:size, None] & bits).tolist()
+        if 0 < len(shown) <= _LONGEST_DISPLAY:
+            keys = (_spelled(int(labels[cell]), catalog) + slots[slot].suffix for cell, slot in shown)
+            return map(
+                _display(len(shown))(*keys), *(columns[slot][cell::size].tolist() for cell, slot in shown)
+            )
+    labels, inverse = ranks(labels)
     spelled = (_spelled(label, catalog) for label in labels.tolist())
-    names = np.array([[name + suffix for *_, suffix in slots] for name in spelled], object)
-    table = np.empty((len(cells), len(slots)), object)
-    table[:, 0] = values.decode(cells)
-    if convert and len(packed := np.flatnonzero(cells.kind == values.PACKED)):
-        table[packed, 0] = np.fromiter(map(convert, table[packed, 0]), object)
-    for position, (column, _, _) in enumerate(slots[1:], 1):
-        table[:, position] = getattr(cells, column)
-    bits, size = np.array([bit for _, bit, _ in slots], np.uint16), int(entries.rows.size[0])
-    if (entries.rows.size == size).all() and all(
-        (each[size:] == each[:-size]).all() for each in (inverse, cells.keys)
-    ):
-        shown = (cells.keys[:size, None] & bits != 0).ravel()  # every entry has the same keys
-        if len(entries) >= _WORTH_A_DISPLAY and 0 < shown.sum() <= _LONGEST_DISPLAY:
-            keys = names[inverse[:size]].ravel()[shown].tolist()
-            return map(_display(len(keys))(*keys), *table.reshape(len(entries), -1).T[shown].tolist())
-    shown = cells.keys[:, None] & bits != 0
-    sizes = np.diff(edges_from(shown.sum(axis=1))[entries.edges])
-    pairs = zip(names[inverse][shown].tolist(), table[shown].tolist(), strict=True)
+    names = np.array([[name + slot.suffix for slot in slots] for name in spelled], object)
+    table, marks = np.stack(columns, axis=1, dtype=object), cells.keys[:, None] & bits != 0
+    sizes = np.diff(edges_from(marks.sum(axis=1))[entries.edges])
+    pairs = zip(names[inverse][marks].tolist(), table[marks].tolist(), strict=True)
     return map(dict, map(islice, repeat(pairs), sizes.tolist()))
+
+
+def _are_alike(entries: Entries, labels: Array) -> bool:
+    """Whether every entry has the same keys."""
+    size = int(entries.rows.size[0])
+    return bool((entries.rows.size == size).all()) and all(
+        (each[size:] == each[:-size]).all() for each in (labels, entries.cells.keys)
+    )
+
+
+def _values(cells: Table, convert: Callable[[Any], Any] | None = None) -> Array:
+    """In their own dtype if they are numbers of one kind, and else as objects."""
+    if cells.kind.min() == cells.kind.max() <= values.BOOL:
+        return values.typed(int(cells.kind[0]), cells.bits)
+    found = values.decode(cells)
+    if convert and len(packed := np.flatnonzero(cells.kind == values.PACKED)):
+        found[packed] = np.fromiter(map(convert, found[packed]), object)
+    return found
 
 
 @cache
@@ -72,29 +90,27 @@ def _display(count: int) -> Callable[..., Callable[..., dict[str, Any]]]:
 
 
 def arrays(entries: Entries, catalog: Catalog) -> Iterator[tuple[str, Array]]:
-    labels, cells = _labels(entries.cells, catalog), entries.cells
-    by_label = stable_order(labels)
-    edges = edges_of(changes(labels[by_label])).tolist()
+    if not len(entries.cells):
+        return
+    labels, slots = _labels(entries.cells, catalog), _slots(entries.cells)
     rows = np.repeat(np.arange(len(entries)), entries.rows.size)
-    for first, last in zip(edges, edges[1:], strict=False):  # noqa: RUF007
-        own = by_label[first:last]
-        name, keys = _spelled(int(labels[own[0]]), catalog), cells.keys[own]
-        always = np.bitwise_and.reduce(keys)
-        for column, bit, suffix in _slots(cells):
-            shown = own if always & bit else own[keys & bit != 0]
-            if len(shown):
-                found = getattr(cells, column)[shown] if column else _typed(cells, shown)
-                yield (
-                    name + suffix,
-                    found if len(found) == len(entries) else _masked(found, rows[shown], len(entries)),
-                )
+    for own in _by_property(entries, labels):
+        name, cells = _spelled(int(labels[own][0]), catalog), entries.cells.plus(row=rows)[own]
+        always = np.bitwise_and.reduce(cells.keys)
+        for slot in slots:
+            if len(shown := cells if always & slot.bit else cells[cells.keys & slot.bit != 0]):
+                found = np.array(getattr(shown, slot.column) if slot.column else _values(shown))
+                whole = len(found) == len(entries)
+                yield name + slot.suffix, found if whole else _masked(found, shown.row, len(entries))
 
 
-def _typed(cells: Table, rows: Array) -> Array:
-    kinds = cells.kind[rows]
-    if kinds.min() == kinds.max() <= values.BOOL:
-        return values.typed(int(kinds[0]), cells.bits[rows])
-    return values.decode(cells.only("kind", "bits", "packed")[rows])
+def _by_property(entries: Entries, labels: Array) -> Iterable[Array | slice]:
+    """The cells of each label."""
+    if _are_alike(entries, labels):
+        size = int(entries.rows.size[0])
+        return (slice(first, None, size) for first in np.argsort(labels[:size]).tolist())
+    by_label = stable_order(labels)
+    return np.split(by_label, edges_of(changes(labels[by_label]))[1:-1])
 
 
 def _masked(found: Array, rows: Array, count: int) -> Array:

@@ -11,35 +11,37 @@ import numpy as np
 from thinghistory.core import records, values
 
 Packer = tuple[Callable[..., bytes], Any]  # called as `pack(header, time, *values)`
-Checked = Callable[[Any, float], bytes | None]
+Checked = Callable[[Any, float, Any], bytes | None]  # called as `checked(header, time, dict)`
 
 _MOST_UNROLLED = 128
 _CODES: dict[type, str] = dict.fromkeys((float, np.float64, np.float32), "d")
 _CODES |= dict.fromkeys((int, np.int64, np.int32, np.int16, np.uint16, np.uint8), "q")
 _CODES |= dict.fromkeys((bool, np.bool_, type(None)), "?7x")
 _PACKED = (str, bytes, list, dict)
+_USUAL = {*_CODES, *_PACKED}
 
 
 def packer(layout: int, time_type: type, types: tuple[type, ...]) -> Packer | None:
     """For a time in nanoseconds (int) or seconds (float). None if a type is not a usual one. A value that
     the packer cannot take, such as an int of 64 unsigned bits, makes it raise."""
-    if not all(each in _CODES or each in _PACKED for each in types):
+    if not _USUAL.issuperset(types):
         return None
     header = records.header(layout, 2 + len(types), records.IN_SECONDS if time_type is float else 0)
     pack = _pack(_CODES[time_type], types)
     return (pack, header) if _CODES.keys() >= set(types) else (pack, int.from_bytes(header, "little"))
 
 
-def checked_packer(
-    packer: Packer, time_type: type, names: tuple[str, ...], types: tuple[type, ...]
-) -> Checked:
-    """Packs a dict if it has just those names and types, and else gives None."""
-    if len(names) > _MOST_UNROLLED:
-        return never
-    return _unrolled(len(names))(*packer, itemgetter(*names), time_type, *types)
+def checked_packer(time_type: type, names: tuple[str, ...], types: tuple[type, ...]) -> Checked:
+    """Packs a dict if it has just those names and types, and else gives None. A fleet's things share one."""
+    return never if len(names) > _MOST_UNROLLED else _checked_packer(time_type, names, types)
 
 
-def never(values: object, time: float) -> None:
+@lru_cache(maxsize=256)
+def _checked_packer(time_type: type, names: tuple[str, ...], types: tuple[type, ...]) -> Checked:
+    return _unrolled(len(names))(_pack(_CODES[time_type], types), itemgetter(*names), time_type, *types)
+
+
+def never(header: object, time: float, values: object) -> None:
     return None
 
 
@@ -50,8 +52,8 @@ def _unrolled(count: int) -> Callable[..., Checked]:
     checks = " and ".join(f"type(v{slot}) is t{slot}" for slot in range(count))
     namespace: dict[str, Any] = {}
     source = f"""
-def make(pack, header, get, time_type, {types}):
-    def checked(values, time):
+def make(pack, get, time_type, {types}):
+    def checked(header, time, values):
         if type(values) is dict and len(values) == {count} and type(time) is time_type:
             try:
                 {cells} = get(values)

@@ -9,7 +9,7 @@ import numpy as np
 from thinghistory.core.catalog import Catalog
 from thinghistory.core.names import matches
 from thinghistory.core.parameters import SUFFIXES, HistoryParameters
-from thinghistory.core.table import Array, ranks
+from thinghistory.core.table import Array, Table, distinct
 from thinghistory.core.times import LATEST, span_ns
 from thinghistory.core.windows import Single, Windows, windows_for
 
@@ -17,6 +17,7 @@ from thinghistory.core.windows import Single, Windows, windows_for
 VALUE = 1
 BITS = {aggregate: 2 << position for position, aggregate in enumerate(SUFFIXES)}
 BRACKETS = 1 << 15
+_UNKNOWN = BRACKETS  # no property has that alone
 
 _FIELDS = (
     *("properties", "properties_to_exclude", "compute", "max_hold", "meter", "changes_only"),
@@ -30,13 +31,17 @@ def computing_part(parameters: HistoryParameters) -> HistoryParameters:
     return HistoryParameters(**{name: getattr(parameters, name) for name in _FIELDS})
 
 
+def _unknown(count: int) -> Table:
+    return Table(keys=np.full(count, _UNKNOWN, np.uint16))
+
+
 @attrs.define(eq=False)
 class Recipe:
     parameters: HistoryParameters
     windows: Windows
     aggregates: tuple[str, ...]
     _listed: tuple[str, ...]  # the computed keys that `properties` names
-    _keys: dict[int, int] = attrs.Factory(dict)
+    _known: Table = attrs.Factory(lambda: _unknown(0))  # the keys, by the id of a property's name
 
     @classmethod
     def of(cls, parameters: HistoryParameters) -> "Recipe":
@@ -64,10 +69,12 @@ class Recipe:
 
     def keys_of(self, catalog: Catalog, series: Array) -> Array:
         """The keys of each series; 0 for one that is not selected."""
-        names, inverse = ranks(catalog.series.name[series])
-        for name in set(names.tolist()) - self._keys.keys():
-            self._keys[name] = self._keys_for(catalog.property_names[name])
-        return np.array([self._keys[name] for name in names.tolist()], np.uint16)[inverse]
+        names = catalog.series.name[series]
+        self._known = known = self._known.grown(len(catalog.property_names), _unknown)
+        if len(new := names[known.keys[names] == _UNKNOWN]):
+            for name in distinct(new).tolist():
+                known.keys[name] = self._keys_for(catalog.property_names[name])
+        return np.asarray(known.keys[names])
 
     def _keys_for(self, name: str) -> int:
         bare = name.rstrip("]") if name.startswith("[") else name

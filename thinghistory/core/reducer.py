@@ -1,13 +1,13 @@
 """The one reducer. It turns blocks into *cells*, the running totals of one series in one window, and cells
 into aggregates. Cells merge in any order and grouping, so batching never changes a result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 import numpy as np
 
 from thinghistory.core import values
-from thinghistory.core.block import Block
+from thinghistory.core.block import Block, flattened
 from thinghistory.core.recipe import Recipe
 from thinghistory.core.table import Array, Table, arrange, changes, edges_of, ranks
 from thinghistory.core.times import EARLIEST, LATEST, span_ns
@@ -56,23 +56,23 @@ class Groups:
 def reduce(groups: Groups, recipe: Recipe, flows: Table | None = None) -> Table:
     """The cells of a block, each with its last sample. `flows` has further columns to total, row for row."""
     block, last = groups.block, groups.edges[1:] - 1
+    count, kinds = np.diff(groups.edges), block.kinds.take(groups.run, axis=1)
     columns = {
-        "series": block.series[:, groups.run],
-        "kind": block.kinds[:, groups.run],
+        "series": block.series.take(groups.run, axis=1),
+        "kind": kinds,
         "start": groups.start,
         "time": block.time[last],
         "order": block.order[last],
-        "bits": block.bits[:, last],
-        "packed": np.empty(1, object) if block.packed is None else block.packed[:, last],
-        "count": np.diff(groups.edges),
+        "bits": block.bits.take(last, axis=1),
+        "packed": None if block.packed is None else block.packed.take(last, axis=1),
+        "count": count,
     }
     if recipe.aggregates:
-        columns["others"] = columns["count"] * (columns["kind"] == values.PACKED)
-        columns |= _statistics(groups, columns["count"], recipe.aggregates)
+        columns["others"] = count * (kinds == values.PACKED)
+        columns |= _statistics(groups, count, recipe.aggregates)
     if flows is not None:
         columns |= {name: groups.total(_TOTALS[name], column) for name, column in vars(flows).items()}
-    shape = columns["series"].shape
-    cells = Table(**{name: np.broadcast_to(column, shape).T.ravel() for name, column in columns.items()})
+    cells = flattened(columns, kinds.shape, slice(None))
     return cells[cells.kind != values.ABSENT]
 
 
@@ -136,29 +136,59 @@ def _mean(totals: dict[str, Array]) -> Array:
     return np.asarray(np.minimum(np.maximum(mean, totals["min"]), totals["max"]))
 
 
+@attrs.frozen(eq=False)
+class _Repeats:
+    """Rows in groups of one or a few, for which `ufunc.at` is three times as fast as `reduceat`."""
+
+    heads: Array  # each group's first row
+    others: Array  # the other rows
+    into: Array  # and their groups
+
+    def total(self, how: np.ufunc, column: Array) -> Array:
+        totals = column[self.heads]
+        how.at(totals, self.into, column[self.others])
+        return np.asarray(totals)
+
+    def greatest(self, time: Array, order: Array) -> Array:
+        """Each group's row with the greatest time, and among those the greatest order."""
+        top = self.total(np.maximum, time)
+        orders = np.where(time[self.heads] == top, order[self.heads], np.iinfo(np.int64).min)
+        tied = time[self.others] == top[self.into]
+        others, into, rows = self.others[tied], self.into[tied], self.heads.copy()
+        np.maximum.at(orders, into, order[others])
+        won = order[others] == orders[into]
+        rows[into[won]] = others[won]
+        return rows
+
+
 @np.errstate(all="ignore")
 def merge(tables: Sequence[Table]) -> Table:
     """One cell for each series and window, sorted by the window's start and then by series."""
     cells = Table.concat(tables)
     if not len(cells):
         return cells
-    key = ranks(cells.start)[1] * (int(cells.series.max()) + 1) + cells.series
-    index = arrange(key, cells.time, cells.order)
-    edges = edges_of(changes(key[index]))
-    if len(edges) > len(cells):
+    runs = edges_of(changes(cells.start))
+    window = np.repeat(ranks(cells.start[runs[:-1]])[1], np.diff(runs))
+    key = window * (int(cells.series.max()) + 1) + cells.series
+    index = arrange(key)
+    marks = changes(key[index])
+    if marks.all():
         return cells[index]
-    starts, sizes = edges[:-1], np.diff(edges)
-    lasts = np.arange(len(cells))[index][edges[1:] - 1]
+    index = np.arange(len(cells))[index]
+    heads, others, into = index[marks], index[~marks], (np.cumsum(marks) - 1)[~marks]
+    groups = _Repeats(heads, others, into)
+    lasts = groups.greatest(cells.time, cells.order)
     merged = {
-        name: _TOTALS[name].reduceat(column[index], starts) if name in _TOTALS else column[lasts]
-        for name, column in vars(cells).items()
+        name: groups.total(_TOTALS[name], column) for name, column in vars(cells).items() if name in _TOTALS
     }
+    merged = vars(cells.only(*(name for name in vars(cells) if name not in merged))[lasts]) | merged
     if "squares" in merged:
-        n = cells.n[index]
-        between = n * np.square(_mean(vars(cells))[index] - np.repeat(_mean(merged), sizes))
-        merged["squares"] = np.add.reduceat(cells.squares[index] + np.where(n > 0, between, 0), starts)
+        mean = np.empty(len(cells))
+        mean[index] = _mean(merged)[np.cumsum(marks) - 1]
+        between = np.where(cells.n > 0, cells.n * np.square(_mean(vars(cells)) - mean), 0)
+        merged["squares"] = groups.total(np.add, cells.squares + between)
     if "first" in merged:
-        firsts = np.arange(len(cells))[arrange(key, cells.first_time, cells.first_order)][starts]
+        firsts = groups.greatest(~cells.first_time, ~cells.first_order)
         merged |= vars(cells.only(*_FIRST)[firsts])
     return Table(**merged)
 
@@ -166,22 +196,22 @@ def merge(tables: Sequence[Table]) -> Table:
 @np.errstate(all="ignore")
 def aggregates_of(cells: Table, recipe: Recipe) -> dict[str, Array]:
     """Each aggregate of whole cells: NaN where it is absent."""
-    formulas = {
+    formulas: dict[str, Callable[[], Array]] = {
         "avg": lambda: _mean(vars(cells)),
         "min": lambda: cells.min,
         "max": lambda: cells.max,
+        "n": lambda: cells.n,
         "sum": lambda: cells.sum + cells.huge * _SCALE,
         "std": lambda: np.where(cells.n > 1, np.sqrt(cells.squares / (cells.n - 1)), np.nan),
         "first": lambda: cells.first,
         "time_avg": lambda: _time_avg(cells, recipe),
         "increase": lambda: cells.rise,
     }
-    return {
-        name: np.where(cells.n > 0, cells.n, cells.others)
-        if name == "n"
-        else np.where(cells.n > 0, formulas[name](), np.nan)  # type: ignore[no-untyped-call]
-        for name in recipe.aggregates
-    }
+    found = {name: formulas[name]() for name in recipe.aggregates}
+    if found and not cells.n.all():
+        absent = {name: cells.others if name == "n" else np.nan for name in found}
+        return {name: np.where(cells.n > 0, column, absent[name]) for name, column in found.items()}
+    return found
 
 
 def _time_avg(cells: Table, recipe: Recipe) -> Array:

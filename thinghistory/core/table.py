@@ -1,5 +1,6 @@
 """Named numpy columns of one length, and the sorting and grouping that the rest of the core is written in."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -7,6 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+_NONE = np.empty(1, object)
+_NONES = np.broadcast_to(_NONE, sys.maxsize // 16)
+
+
+def nones(count: int) -> Array:
+    """A read-only column of `None` that takes no memory, and no time in a `Table`. Most cells are numbers and
+    have no packed value, and an object column costs as much as five others."""
+    return _NONES[:count]
+
+
+def is_nones(column: Array) -> bool:
+    return column.base is _NONE
 
 
 class Table:
@@ -25,7 +39,9 @@ class Table:
     def __getitem__(self, rows: Array | slice) -> "Table":
         if isinstance(rows, np.ndarray) and rows.dtype == bool:
             rows = slice(None) if rows.all() else np.flatnonzero(rows)
-        return Table(**{name: column[rows] for name, column in vars(self).items()})
+        if isinstance(rows, slice):
+            return Table(**{name: column[rows] for name, column in vars(self).items()})
+        return Table(**{name: _take(column, rows) for name, column in vars(self).items()})
 
     def plus(self, **columns: Array) -> "Table":
         return Table(**(vars(self) | columns))
@@ -53,7 +69,15 @@ class Table:
         tables = [table for table in tables if len(table)] or tables[:1]
         if len(tables) == 1:
             return tables[0]
-        return Table(**{name: np.concatenate([vars(t)[name] for t in tables]) for name in vars(tables[0])})
+        return Table(**{name: _join([vars(table)[name] for table in tables]) for name in vars(tables[0])})
+
+
+def _take(column: Array, rows: Array) -> Array:
+    return nones(len(rows)) if is_nones(column) else column.take(rows, axis=0)
+
+
+def _join(columns: list[Array]) -> Array:
+    return nones(sum(map(len, columns))) if all(map(is_nones, columns)) else np.concatenate(columns)
 
 
 def integers(*names: str) -> Table:

@@ -13,7 +13,7 @@ from thinghistory.core.catalog import SavedCatalog
 from thinghistory.core.entries import Entries
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.ring import Parcel
-from thinghistory.core.table import Array, Table
+from thinghistory.core.table import Array, Table, is_nones
 
 
 def _array(dtype: str, shape: list[int], data: Any, base: int | None = None) -> Array:
@@ -30,7 +30,7 @@ def _array(dtype: str, shape: list[int], data: Any, base: int | None = None) -> 
 def _plain_array(array: Array) -> dict[str, Any]:
     """Ids, flags and counts are written as small offsets from a base: every byte wears an SD card."""
     if array.dtype == object:
-        cells = array.ravel().tolist()
+        cells = [] if is_nones(array) else array.ravel().tolist()
         return {"dtype": "O", "shape": array.shape, "data": cells if any(cells) else None}
     extra = {}
     if array.dtype == np.int64 and array.size > 8 and abs(int(array.flat[0]) - int(array.flat[-1])) < 1 << 32:

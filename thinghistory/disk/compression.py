@@ -8,7 +8,7 @@ import numpy as np
 from pcodec import ChunkConfig, standalone
 
 from thinghistory.core.block import Block
-from thinghistory.core.table import Array, Table
+from thinghistory.core.table import Array, Table, is_nones
 from thinghistory.core.values import FLOAT
 
 _CONFIG = ChunkConfig(compression_level=6)  # on a page, the default takes thrice the time to save 0.3%
@@ -17,7 +17,7 @@ _CONFIG = ChunkConfig(compression_level=6)  # on a page, the default takes thric
 def _squeeze(column: Array) -> bytes:
     """Nothing for an empty column, or one that holds only None."""
     if column.dtype == object:
-        cells = column.tolist()
+        cells = [] if is_nones(column) else column.tolist()
         return zlib.compress(msgpack.packb(cells), 1) if any(cells) else b""
     wide = np.ascontiguousarray(column, np.float64 if column.dtype.kind == "f" else np.int64)
     return bytes(standalone.simple_compress(wide, _CONFIG)) if len(wide) else b""

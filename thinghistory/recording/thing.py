@@ -53,7 +53,7 @@ class Thing:
         self._packers: dict[tuple[object, ...], Packer] = {}  # by the time's type, the names and the types
         self._layouts: dict[Shape, int] = {}
         self._shapes = 0
-        self._usual: Checked = never  # for the shape of update that was new last
+        self._usual: tuple[Checked, object] = never, None  # for the shape of update that was new last
 
     def __repr__(self) -> str:
         return f"<Thing {self.name!r}>"
@@ -82,7 +82,8 @@ class Thing:
         journal = self._journal
         try:
             time = at if type(at) is float and at_ns is None and -9e9 < at < 9e9 else self._time(at, at_ns)
-            journal.write(self._usual(values, time) or self._pack(values, time))
+            checked, header = self._usual
+            journal.write(checked(header, time, values) or self._pack(values, time))
         except (AttributeError, KeyError, TypeError, ValueError, struct.error):
             pass
         else:
@@ -174,7 +175,7 @@ class Thing:
             if found := packer(layout, time_type, types):
                 self._packers[time_type, *names, *types] = found
                 if len(names) > 1:
-                    self._usual = checked_packer(found, time_type, names, types)
+                    self._usual = checked_packer(time_type, names, types), found[1]
                 elif (time_type, *types) == (float, float):
                     self._floats[names[0]] = found[1]
 
