@@ -1,5 +1,7 @@
 """A file that may mean something else gets a note, and one that is plain gets none."""
 
+import os
+
 import pytest
 
 from tests.files.helpers import read
@@ -100,3 +102,46 @@ def test_a_summary_keeps_a_short_last_line_and_says_so(save):
     path = save(f"time,T,H\n{T0},21.5,60\n{T0 + 1},2")
     assert read(path)[-1][2] == {"T": 2}
     assert "line 3, the last, looks half written" in notes_of(path)
+
+
+UNEVEN = "time,T\n" + "".join(f"{T0 + n},{n / 4}\n" for n in range(30))
+
+
+def imported_twice(path, finish):
+    """The last values, after an import before `finish` and one after."""
+    with Recorder() as recorder:
+        import_files(recorder, path)
+        finish()
+        import_files(recorder, path)
+        return [entry.values["T"] for entry in recorder.read("*")][-2:]
+
+
+def test_a_line_that_looks_whole_waits_while_its_logger_has_the_file_open(save, caplog):
+    with save(UNEVEN).open("ab", buffering=0) as logger:
+        logger.write(f"{T0 + 30},23.4".encode())
+        assert imported_twice(logger.name, lambda: logger.write(b"5\n")) == [7.25, 23.45]
+    assert "line 32, the last, is still being written, and was left out" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        f"{UNEVEN}{T0 + 30},23.4".rjust(1024),
+        "time,T\n" + "".join(f"{T0 + n},7.25\n" for n in range(30)) + f"{T0 + 30},23.4",
+    ],
+    ids=["cut at a buffer's end", "fewer decimals"],
+)
+def test_a_copy_of_a_growing_file_shows_its_cut(save, start):
+    assert imported_twice(save(start), lambda: save(start + "5\n")) == [7.25, 23.45]
+
+
+def test_another_users_file_waits_until_it_has_rested(save, monkeypatch):
+    path = save(f"{UNEVEN}{T0 + 30},23.4")
+    monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
+    assert imported_twice(path, lambda: None) == [7.0, 7.25]
+    assert imported_twice(path, lambda: os.utime(path, (T0, T0))) == [7.25, 23.4]
+
+
+def test_half_a_line_of_json_waits_too(save):
+    text = "".join(f'{{"time": {T0 + n}, "T": {n}.25}}\n' for n in range(3))
+    assert imported_twice(save(text[:-3]), lambda: save(text)) == [1.25, 2.25]

@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.rows import Rows
 from thinghistory.core.table import changes
+from thinghistory.formats.ahead import ahead
 from thinghistory.formats.pivot import codes
+from thinghistory.formats.table import EXACT_FLOATS
 from thinghistory.formats.writing import pieces
 from thinghistory.recording.recorder import Recorder
 
@@ -24,14 +26,11 @@ from thinghistory.recording.recorder import Recorder
 def new_values(source: Recorder, target: Recorder) -> Iterator[tuple[list[Rows], int]]:
     """Tables of new values in order of time, each list with the number of values that were compared."""
     shared = sorted(set(source.things()) & set(target.things()))
-    for batch in _whole_instants(source.scan("*")):
+    for batch in ahead(_whole_instants(source.scan("*"))):
         tables = list(_tables([batch]))
         times = batch.times_ns.view("M8[ns]")
-        known = (
-            target.scan(shared, start=times.min(), end=times.max() + np.timedelta64(1, "ns"))
-            if shared
-            else ()
-        )
+        start, end = times.min(), times.max() + np.timedelta64(1, "ns")
+        known = target.scan(shared, start=start, end=end) if shared else ()
         yield _without(tables, _tables(known)), count_values(tables)
 
 
@@ -135,13 +134,15 @@ def _identities(rows: Rows) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.int
 def _bits(values: NDArray[Any]) -> NDArray[np.uint64]:
     """64 bits for each value, which are the same in an array of its own type and in one of objects."""
     kind = values.dtype.kind
-    if kind == "f" or (kind in "iu" and values.min() > -(2**53) and values.max() < 2**53):
+    if kind == "f" or (kind in "iu" and values.min() > -EXACT_FLOATS and values.max() < EXACT_FLOATS):
         return np.where(values == values, values + 0.0, np.nan).view(np.uint64)
     cells = values.tolist()
-    exact = np.array(
-        [type(each) is float or (type(each) is int and abs(each) < 2**53) for each in cells], bool
-    )
+    exact = np.array(list(map(_fits_a_float, cells)), bool)
     bits = np.empty(len(cells), np.uint64)
     bits[exact] = _bits(values[exact].astype(np.float64))
     bits[~exact] = pl.Series(list(map(repr, values[~exact].tolist())), dtype=pl.String).hash().to_numpy()
     return bits
+
+
+def _fits_a_float(value: object) -> bool:
+    return type(value) is float or (type(value) is int and abs(value) < EXACT_FLOATS)

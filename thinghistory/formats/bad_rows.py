@@ -25,6 +25,5 @@ class BadRows:
 
     def write_note(self, note: Callable[[str], None]) -> None:
         if self._count:
-            note(
-                f"left out {self._count:,} bad {'row' if self._count == 1 else 'rows'}, such as {self._first}"
-            )
+            rows = "row" if self._count == 1 else "rows"
+            note(f"left out {self._count:,} bad {rows}, such as {self._first}")

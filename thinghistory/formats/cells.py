@@ -18,6 +18,7 @@ from thinghistory.formats.table import EXACT_FLOATS, clean_text, greatest_size
 
 _LOW_MARKERS = (-127, -200, -999, -999.9, -7999, -9999)
 _HIGH_MARKERS = (7999,)
+_BOOLEANS = {"true": True, "false": False}
 
 Column = tuple[NDArray[Any], NDArray[np.bool_] | None]  # the values, and where there is none
 
@@ -41,9 +42,8 @@ class CellReader:
         """The column for `Rows`, or `None` if it has no value."""
         if cells.null_count() == len(cells):
             return None
-        values, empty = (
-            self._from_text(name, cells) if cells.dtype == pl.String else self._from_typed(name, cells)
-        )
+        read = self._from_text if cells.dtype == pl.String else self._from_typed
+        values, empty = read(name, cells)
         if empty is None or not empty.any():
             return values
         return None if empty.all() else np.ma.MaskedArray(values, empty)
@@ -130,10 +130,9 @@ class CellReader:
 
     def _numbers(self, name: str, numbers: pl.Series, counts: NDArray[np.intp] | None = None) -> Column:
         if self._missing_numbers:
-            markers = pl.Series(self._missing_numbers).cast(
-                numbers.dtype if numbers.dtype.is_float() else pl.Float64
-            )
-            numbers = numbers.set(numbers.cast(markers.dtype).is_in(markers.to_list()).fill_null(False), None)
+            kind = numbers.dtype if numbers.dtype.is_float() else pl.Float64
+            markers = pl.Series(self._missing_numbers).cast(kind).to_list()
+            numbers = numbers.set(numbers.cast(kind).is_in(markers).fill_null(False), None)
         low, high = numbers.min(), numbers.max()
         if isinstance(low, int | float) and isinstance(high, int | float):
             before = self._extremes.get(name, (low, high))
@@ -144,9 +143,6 @@ class CellReader:
         if not numbers.has_nulls():
             return numbers.to_numpy(), None
         return numbers.fill_null(0).to_numpy(), numbers.is_null().to_numpy()
-
-
-_BOOLEANS = {"true": True, "false": False}
 
 
 def _too_long(texts: pl.Series, numbers: pl.Series) -> pl.Series:

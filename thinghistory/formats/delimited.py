@@ -28,11 +28,7 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
 
 def read_table(source: Source, last_line: LastLine) -> Table:
-    lines = list(
-        islice((line.decode() for block in source.blocks() for line in io.BytesIO(block.data)), SAMPLE_ROWS)
-    )
-    sizes = np.cumsum([len(line) for line in lines])
-    lines = lines[: max(int(np.searchsorted(sizes, _SAMPLE_CHARACTERS)), 8)]
+    lines = _first_lines(source)
     separator = _separator(lines)
     starts, rows = _sample(lines, separator)
     layout = find_layout(rows)
@@ -56,17 +52,28 @@ def read_table(source: Source, last_line: LastLine) -> Table:
     )
 
 
+def _first_lines(source: Source) -> list[str]:
+    """Fewer of them if they are long."""
+    every = (line.decode() for block in source.blocks() for line in io.BytesIO(block.data))
+    lines = list(islice(every, SAMPLE_ROWS))
+    sizes = np.cumsum([len(line) for line in lines])
+    return lines[: max(int(np.searchsorted(sizes, _SAMPLE_CHARACTERS)), 8)]
+
+
 def _separator(lines: list[str]) -> str:
-    """The separator that sets the most times apart. `csv.Sniffer` is misled by titles and decimal commas."""
+    """The separator that sets the most times apart.
+
+    `csv.Sniffer` fails on padded cells, on R's short header, and where a single row has a cell too many.
+    """
     text = "".join(lines)
-    samples = {each: _sample(lines, each)[1] for each in _SEPARATORS + " " if each in text}
-    scores = {
-        each: 10 * len(marked_rows(rows, is_time)[1]) + len(marked_rows(rows, is_number)[1])
-        for each, rows in samples.items()
-    }
-    if " " in scores:  # a space is also found within times and names
-        scores[" "] = scores[" "] // 2 if len(scores) == 1 or not _has_columns(lines) else 0
-    return max(scores, key=scores.__getitem__, default=",")
+    found = [each for each in _SEPARATORS + " " * (not _has_columns(lines)) if each in text] or [","]
+
+    def score(separator: str) -> int:
+        _, rows = _sample(lines, separator)
+        marks = 10 * len(marked_rows(rows, is_time).rows) + len(marked_rows(rows, is_number).rows)
+        return marks // 2 if separator == " " else marks  # a space is also found within times and names
+
+    return max(found, key=score) if len(found) > 1 else found[0]
 
 
 def _has_columns(lines: list[str]) -> bool:
@@ -114,12 +121,13 @@ def _chunks(
 
 def _cut_regular(data: bytes, separator: str, floats: list[bool]) -> pl.DataFrame | None:
     """The columns marked in `floats` are floats if that loses nothing. Otherwise all are text."""
-    if separator == " " or (b'"' in data and not _quotes_are_regular(data, separator)):
+    quote = '"' if b'"' in data else None  # without one, Polars is a tenth quicker
+    if separator == " " or (quote and not _quotes_are_regular(data, separator)):
         return None
     schema = {str(position): pl.Float64 if marked else pl.String for position, marked in enumerate(floats)}
     # Polars refuses a row with too many cells, and takes text that starts with "x^" for zlib data.
     with suppress(pl.exceptions.PolarsError, OSError):
-        frame = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
+        frame = pl.read_csv(data, has_header=False, separator=separator, quote_char=quote, schema=schema)
         if all(greatest_size(cells) < EXACT_FLOATS for cells in compress(frame, floats)):
             return frame
     return _cut_regular(data, separator, [False] * len(floats)) if any(floats) else None

@@ -22,9 +22,8 @@ def counted_ns(counts: pl.Series, unit_ns: int | None) -> pl.Series:
     unit = pl.lit(unit_ns, pl.Int64)
     if unit_ns is None:
         for each in UNIT_NS.values():
-            unit = (
-                pl.when(count >= EARLIEST_GUESS * 10**9 // each).then(pl.lit(each, pl.Int64)).otherwise(unit)
-            )
+            fits = count >= EARLIEST_GUESS * 10**9 // each
+            unit = pl.when(fits).then(pl.lit(each, pl.Int64)).otherwise(unit)
     if counts.dtype.is_float():
         fraction = ((count - count.floor()) * unit / 1000).round().cast(pl.Int64, strict=False) * 1000
         total = count.floor().cast(pl.Int64, strict=False) * unit + fraction

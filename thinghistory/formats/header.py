@@ -8,13 +8,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 import attrs
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.formats.spellings import shape_of, tidy_one
 from thinghistory.formats.table import check_width, distinct_names
-from thinghistory.formats.time_names import may_be_temperature, timeliness
+from thinghistory.formats.time_names import is_time_name, may_be_temperature, timeliness
 
 SAMPLE_ROWS = 1000
 
@@ -42,11 +43,16 @@ class Layout:
     index: str | None
 
 
+class Marks(NamedTuple):
+    column: int
+    rows: list[int]
+
+
 @lru_cache(maxsize=4096)
 def is_time(cell: str) -> bool:
     if not 6 < len(cell) < 80 or re.fullmatch(r"[+-]?\d{1,7}(?:[.,]\d*)?", cell):
         return False
-    return bool(re.fullmatch(r"\d{10,19}(?:[.,]\d+)?", cell) or shape_of(cell) or shape_of(tidy_one(cell)))
+    return bool(re.fullmatch(r"\d{10,19}(?:[.,]\d+)?", cell) or shape_of(tidy_one(cell)))
 
 
 def is_number(cell: str) -> bool:
@@ -58,7 +64,7 @@ def is_comment(cell: str) -> bool:
     return cell.startswith("#") and (cell in ("#", "##") or not _FAILED_READING.fullmatch(cell))
 
 
-def marked_rows(rows: Sequence[Row], is_mark: Callable[[str], bool]) -> tuple[int, list[int]]:
+def marked_rows(rows: Sequence[Row], is_mark: Callable[[str], bool]) -> Marks:
     """The column in which `is_mark` holds most often, and the first rows where it does."""
     marks = (
         (number, columns)
@@ -68,10 +74,10 @@ def marked_rows(rows: Sequence[Row], is_mark: Callable[[str], bool]) -> tuple[in
     )
     found = list(islice(marks, _DATA_ROWS_JUDGED))
     if not found:
-        return 0, []
+        return Marks(0, [])
     counts = Counter(column for _, columns in found for column in columns)
     column = min(counts, key=lambda each: (-counts[each], each not in found[-1][1], each))
-    return column, [number for number, columns in found if column in columns]
+    return Marks(column, [number for number, columns in found if column in columns])
 
 
 def find_layout(rows: Sequence[Row]) -> Layout:
@@ -81,7 +87,7 @@ def find_layout(rows: Sequence[Row]) -> Layout:
     if len(marked) == 1 and _times_run_across(rows[marked[0] :], column):
         raise InvalidValueError("its times run across a row; transpose it, so that each row has a time")
     numbered = marked_rows(rows, is_number)
-    if len(marked) * 10 < len(numbered[1]):  # a date in a title, above times that are spelled another way
+    if len(marked) * 10 < len(numbered.rows):  # a date in a title, above times that are spelled another way
         column, marked = numbered
     if not marked:
         raise InvalidValueError("it has no data rows: none has a time and a value")
@@ -140,27 +146,38 @@ def _merit(row: Row, column: int) -> tuple[int, int]:
 
 def _header_row(above: Sequence[Row], used: set[int], column: int) -> int | None:
     """`used` are the columns that have data, and `column` is that of the times."""
+    candidates = (number for number, row in enumerate(above) if _may_be_header(row, above, used, column))
+    return max(candidates, key=lambda number: _rank(above[number], number, used, column), default=None)
 
-    def may_be(row: Row) -> bool:
-        if not any(row) or len(row) < min(max(used), 2) or row[0] in _ANNOTATIONS:
-            return False
-        if len(row) == 1:  # one name is R's header of two columns
-            return not _names_time(row[0]) and row is above[-1]
-        return any(map(timeliness, row)) or not "".join(row[column : column + 1])[:1].isdigit()
 
-    def rank(number: int) -> tuple[int, ...]:
-        row = above[number]
-        names = [cell for at, cell in enumerate(row) if at in used and at != column and cell]
-        timely = timeliness("".join(row[column : column + 1]))
-        wide = len(names) * 2 >= len(used) - 1
-        units = 0 if timely == 2 else sum(bool(_UNIT.fullmatch(cell)) for cell in row)
-        numbers = sum(is_number(cell) or is_time(cell) for cell in names)
-        filled = len(names) + (len(row) == max(used) and any(map(timeliness, row)))
-        worded = units * 2 < max(len(names), 1)
-        place = -number if timely == 2 else number
-        return wide, worded, timely == 2, filled, timely, -numbers, -units, place
+def _may_be_header(row: Row, above: Sequence[Row], used: set[int], column: int) -> bool:
+    if not any(row) or len(row) < min(max(used), 2) or row[0] in _ANNOTATIONS:
+        return False
+    if len(row) == 1:  # one name is R's header of two columns
+        return not _names_time(row[0]) and row is above[-1]
+    return any(map(timeliness, row)) or not _cell(row, column)[:1].isdigit()
 
-    return max((number for number, row in enumerate(above) if may_be(row)), key=rank, default=None)
+
+def _rank(row: Row, number: int, used: set[int], column: int) -> tuple[int, ...]:
+    """The signs that row `number` is the header, from the strongest to the weakest."""
+    names = [cell for at, cell in enumerate(row) if at in used and at != column and cell]
+    names_time = is_time_name(_cell(row, column))
+    units = 0 if names_time else sum(bool(_UNIT.fullmatch(cell)) for cell in row)
+    one_short = len(row) == max(used) and any(map(timeliness, row))  # as R writes it
+    return (
+        len(names) * 2 >= len(used) - 1,  # it names half of the columns
+        units * 2 < max(len(names), 1),  # it is no row of units
+        names_time,
+        len(names) + one_short,
+        timeliness(_cell(row, column)),
+        -sum(is_number(cell) or is_time(cell) for cell in names),
+        -units,
+        -number if names_time else number,  # a row below a header has remarks, and one above it titles
+    )
+
+
+def _cell(row: Row, column: int) -> str:
+    return row[column] if column < len(row) else ""
 
 
 def _aligned(header: Row, data: Sequence[Row], column: int) -> list[str]:

@@ -1,23 +1,23 @@
-"""JSON and JSON Lines as a `Table`: a row for each object, nested names joined with `/`.
-
-A file that is one object is searched for its table, be that a list of objects or an object of columns.
-"""
+"""JSON and JSON Lines as a `Table`: a row for each object, nested names joined with `/`."""
 
 from collections.abc import Iterator
-from datetime import timedelta, timezone
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
+from thinghistory.formats import json_documents, json_lines
 from thinghistory.formats.header import is_time
+from thinghistory.formats.json_documents import Record
 from thinghistory.formats.json_values import Unreadable, Values
+from thinghistory.formats.last_line import LastLine
 from thinghistory.formats.source import Source
 from thinghistory.formats.table import Chunk, Table, check_width, clean_name
 
-Record = dict[str, Any]
+Numbered = Iterator[tuple[int, Any]]  # values, each after its line or its count
 
+_SAMPLED = 500
 _CELLS_PER_CHUNK = 500_000
 _NESTED = frozenset({dict, list})
 _MAX_DEPTH = 64
@@ -25,31 +25,41 @@ _ENTRY_FIELDS = frozenset({"sequence", "end", "initial", "revised", "partial", "
 _STATE_FIELDS = frozenset({"entity_id", "state", "last_changed"})
 
 
-def read_table(source: Source, sheet: str | None) -> Table:
-    start = list(islice(Values(source), 2))
-    if len(start) == 1 and isinstance(start[0][1], dict) and (records := _inner_table(start[0][1], sheet)):
-        units = _stated_offset(start[0][1])
+def read_table(source: Source, sheet: str | None, last_line: LastLine) -> Table:
+    start = list(islice(Values(source), _SAMPLED))
+    lines, sample = [line for line, _ in start], [value for _, value in start]
+    first = sample[0] if sample and isinstance(sample[0], dict) else {}
+    if len(sample) == 1 and (records := _inner_table(first, sheet)):
+        units = json_documents.stated_offset(first)
         return Table(read=lambda: _chunks(enumerate(records, 1), None), place="record", units=units)
-    states = bool(start) and isinstance(start[0][1], dict) and start[0][1].keys() >= _STATE_FIELDS
+    one_line = len(lines) > 1 and lines[0] == lines[1]
+    states = first.keys() >= _STATE_FIELDS
 
     def read() -> Iterator[Chunk]:
+        first_line: int | None = 1
+        if len(sample) == _SAMPLED and not states:
+            first_line = yield from json_lines.uniform_chunks(source, sample)
+        if first_line is None:
+            return
         values = Values(source)
-        numbered = enumerate((value for _, value in values), 1) if one_line else iter(values)
-        return _chunks(_with_entities(numbered) if states else numbered, values)
+        if one_line:
+            numbered: Numbered = enumerate((value for _, value in values), 1)
+        else:
+            numbered = _whole_lines(values, first_line, source, last_line)
+        yield from _chunks(_with_entities(numbered) if states else numbered, values)
 
-    one_line = len(start) == 2 and start[0][0] == start[1][0]
     return Table(read=read, place="record" if one_line else "line")
 
 
-def _stated_offset(document: Record) -> dict[str, str]:
-    """Open-Meteo's offset, as the unit of the times."""
-    seconds = document.get("utc_offset_seconds")
-    if type(seconds) is not int or not 0 < abs(seconds) < 86_400:
-        return {}
-    return {"time": str(timezone(timedelta(seconds=seconds)))}
+def _whole_lines(values: Values, first_line: int, source: Source, last_line: LastLine) -> Numbered:
+    """The values from `first_line` on, without a last line that is left for the next import."""
+    for line, value in values:
+        cut = isinstance(value, Unreadable) and line == source.unended_line
+        if line >= first_line and not (cut and last_line.leaves_out(line, looks_cut=True)):
+            yield line, value
 
 
-def _with_entities(states: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+def _with_entities(states: Numbered) -> Numbered:
     """Home Assistant's minimal history names an entity in its first state only."""
     entity = None
     for line, state in states:
@@ -59,7 +69,7 @@ def _with_entities(states: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any
 
 
 def _inner_table(document: Record, sheet: str | None) -> list[Any] | None:
-    tables = {name: rows for name, rows in _tables(document, "", 0) if rows and _holds_time(rows[0])}
+    tables = {name: rows for name, rows in json_documents.tables(document) if _holds_time(rows[0])}
     if sheet in tables:
         return tables[sheet]
     if len(tables) > 1:
@@ -69,54 +79,6 @@ def _inner_table(document: Record, sheet: str | None) -> list[Any] | None:
 
 def _holds_time(row: Any) -> bool:
     return type(row) in _NESTED and any(is_time(str(cell)) for cell in _flat(row).values())
-
-
-def _tables(node: Record, path: str, depth: int) -> Iterator[tuple[str, list[Any]]]:
-    lists = {name: each for name, each in node.items() if isinstance(each, list) and each}
-    columns = {name: each for name, each in lists.items() if type(each[0]) not in _NESTED}
-    objects = {name: each for name, each in node.items() if isinstance(each, dict)}
-    body = lists.get("data") or lists.get("values")
-    if "columns" in columns and body and all(isinstance(row, list) for row in body):  # pandas' "split"
-        rows = [dict(zip(map(str, columns["columns"]), row, strict=False)) for row in body]
-        yield path, _labelled(columns.get("index", [""] * len(rows)), rows)
-    elif len(columns) > 1 and len(set(map(len, columns.values()))) == 1:
-        yield path, [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    elif node and all(map(is_time, node)):
-        yield (
-            path,
-            _labelled(
-                list(node), [each if isinstance(each, dict) else {"value": each} for each in node.values()]
-            ),
-        )
-    elif (
-        objects
-        and len(objects) == len(node)
-        and all(_is_label(key) for each in objects.values() for key in each)
-    ):
-        labels = list(dict.fromkeys(chain.from_iterable(objects.values())))  # pandas' "columns"
-        yield (
-            path,
-            _labelled(
-                labels, [{name: each.get(label) for name, each in objects.items()} for label in labels]
-            ),
-        )
-    elif depth < 4:
-        yield from ((path + name, rows) for name, rows in lists.items() if name not in columns)
-        for name, each in objects.items():
-            yield from (
-                (inner.rstrip("/"), rows) for inner, rows in _tables(each, f"{path}{name}/", depth + 1)
-            )
-
-
-def _is_label(key: str) -> bool:
-    return key.isdigit() or is_time(key)
-
-
-def _labelled(labels: list[Any], rows: list[Record]) -> list[Record]:
-    """The rows, with their labels if those are times."""
-    if not labels or not is_time(str(labels[0])):
-        return rows
-    return [{"time": label} | row for label, row in zip(labels, rows, strict=False)]
 
 
 def _flat(nested: Record | list[Any], prefix: str = "", depth: int = 0) -> Record:
@@ -136,7 +98,7 @@ def _flat(nested: Record | list[Any], prefix: str = "", depth: int = 0) -> Recor
     return flat
 
 
-def _chunks(numbered: Iterator[tuple[int, Any]], values: Values | None) -> Iterator[Chunk]:
+def _chunks(numbered: Numbered, values: Values | None) -> Iterator[Chunk]:
     while True:
         lines, records, broken = [], [], []
         names: Record = {}
@@ -154,12 +116,10 @@ def _chunks(numbered: Iterator[tuple[int, Any]], values: Values | None) -> Itera
         if not lines and not broken:
             return
         check_width(len(names))
-        columns = {
-            name if (tidy := clean_name(name) or "(unnamed)") in names else tidy: _column(
-                [record.get(name) for record in records]
-            )
-            for name in names
-        }
+        columns = {}
+        for name in names:
+            tidy = clean_name(name) or "(unnamed)"
+            columns[name if tidy in names else tidy] = _column([record.get(name) for record in records])
         yield Chunk(pl.Series(lines, dtype=pl.Int64), columns, values.done if values else 1, broken)
 
 

@@ -92,9 +92,8 @@ class Numerals:
     def respelled(self, name: str, texts: pl.Series) -> pl.Series:
         """Clean `texts` with each number written as programs write it."""
         texts = self._without_unit(name, texts.str.replace_many(_LOOKALIKES))
-        texts = texts.str.replace_all(r"[^-+.,0-9]", "").zip_with(
-            texts.str.contains(_SPACED).fill_null(False), texts
-        )
+        spaced = texts.str.contains(_SPACED).fill_null(False)
+        texts = texts.str.replace_all(r"[^-+.,0-9]", "").zip_with(spaced, texts)
         point, comma = (texts.str.contains(each).fill_null(False) for each in (_POINT, _COMMA))
         if not point.any() and not comma.any():
             return texts

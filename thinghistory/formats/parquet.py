@@ -26,9 +26,8 @@ def _chunks(path: Path) -> Iterator[Chunk]:
             frame = scan.slice(start, step).collect()
             names, columns = zip(*(each for cells in frame for each in _flat(cells.name, cells)), strict=True)
             lines = pl.int_range(start + 1, start + frame.height + 1, eager=True)
-            yield Chunk(
-                lines, dict(zip(distinct_names(names), columns, strict=True)), (start + frame.height) / height
-            )
+            named = dict(zip(distinct_names(names), columns, strict=True))
+            yield Chunk(lines, named, (start + frame.height) / height)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InvalidValueError(f"it cannot be read as Parquet ({str(error).splitlines()[0]})") from None
 

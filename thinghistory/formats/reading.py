@@ -8,15 +8,13 @@ from functools import cache
 from pathlib import Path
 
 import attrs
-import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.rows import Rows
-from thinghistory.formats import delimited, flux, json_records, line_grammar, line_protocol, parquet
-from thinghistory.formats.bad_rows import BadRows
+from thinghistory.formats import delimited, flux, json_records, parquet, point_files
 from thinghistory.formats.last_line import LastLine
 from thinghistory.formats.options import ReadOptions
-from thinghistory.formats.source import MAX_LINE, Block, Source
+from thinghistory.formats.source import Source
 from thinghistory.formats.table import Table
 from thinghistory.formats.table_rows import TableReader
 
@@ -31,7 +29,6 @@ _UNSUPPORTED = {
     b"<!DOCTYPE": "a web page; download the data itself",
 }
 _JSON = re.compile(r"""(?:\s|(?://|```).*\n)*(?:\[\s*[\[{\]]|\{\s*["'}])""")
-_EXPORT_STATEMENT = r"(?m)^CREATE DATABASE .*$"  # influx_inspect starts with it
 
 
 @attrs.frozen
@@ -66,9 +63,10 @@ def read_file(
         with ExitStack() as cleanup:
             source = Source(path, options.encoding, cleanup)
             unzipped = Path(re.sub(r"(?i)(?<=.)\.gz$", "", Path(name).name))
-            last_line = LastLine(may_grow, named)
+            last_line = LastLine(path, may_grow, named)
             if (table := _table(source, unzipped.suffix.lower(), options, last_line)) is None:
-                yield Reading(_points(last_line.checked(source.blocks(), " "), options, named, wanted))
+                blocks = last_line.checked(source.blocks(), " ")
+                yield Reading(point_files.read_points(blocks, options, named, wanted))
             else:
                 piped = name == "-" or Path(name).parent == Path("/dev/fd")
                 stem = "stdin" if piped else os.fsencode(unzipped.stem).decode(errors="replace")
@@ -94,45 +92,7 @@ def _table(source: Source, suffix: str, options: ReadOptions, last_line: LastLin
             raise InvalidValueError(f"it is {what}")
     start = next(source.pieces()).data[:65536].decode(errors="ignore")
     if _JSON.match(start):
-        return json_records.read_table(source, options.sheet)
-    lines = [line.strip() for line in start.split("\n") if line.strip() and not line.startswith("#")][:20]
-    if suffix == ".lp" or sum(bool(re.fullmatch(line_grammar.POINT, line)) for line in lines) * 2 >= max(
-        len(lines), 1
-    ):
+        return json_records.read_table(source, options.sheet, last_line)
+    if suffix == ".lp" or point_files.is_line_protocol(start):
         return None
     return delimited.read_table(source, last_line)
-
-
-def _points(
-    blocks: Iterator[Block], options: ReadOptions, note: Callable[[str], None], wanted: Callable[[str], bool]
-) -> Iterator[tuple[Rows, float]]:
-    for option in ("thing", "thing_column", "time", "missing"):
-        if getattr(options, option):
-            raise InvalidValueError(f"--{option.replace('_', '-')} does not apply to line protocol")
-    if options.time_format not in (None, *line_protocol.PRECISIONS):
-        raise InvalidValueError(
-            f"--time-format must be s, ms, us or ns for line protocol, not {options.time_format!r}"
-        )
-    bad = BadRows(options.skip_bad_rows)
-    for block in _whole_points(blocks):
-        for rows in line_protocol.parse(
-            block.data, options.time_format, first_line=block.line, on_bad_lines=bad
-        ):
-            if columns := {name: cells for name, cells in rows.columns.items() if wanted(name)}:
-                yield attrs.evolve(rows, columns=columns), block.done
-    bad.write_note(note)
-
-
-def _whole_points(blocks: Iterator[Block]) -> Iterator[Block]:
-    """Blocks that do not end within a string that has line breaks."""
-    rest = Block(b"", 1, 0)
-    for block in blocks:
-        text, line = rest.text + block.text, rest.line if rest.data else block.line
-        if line == 1:
-            text = re.sub(_EXPORT_STATEMENT, "", text[:4096]) + text[4096:]
-        found = pl.Series([text]).str.extract_all(line_grammar.UNFINISHED_POINT)[0] if '"' in text else []
-        unfinished = found[0] if len(found) and len(found[0]) < MAX_LINE else ""
-        text = text.removesuffix(unfinished)
-        rest = Block(unfinished.encode(), line + text.count("\n") if unfinished else 0, 1)
-        yield Block(text.encode(), line, block.done)
-    yield rest

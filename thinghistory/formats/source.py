@@ -10,6 +10,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
@@ -38,7 +39,7 @@ class Block:
         return self.data.decode()
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Source:
     path: Path
     encoding: str | None
@@ -88,6 +89,11 @@ class Source:
             rest += piece.data[end:]
         if rest:
             yield Block(rest + b"\n", line, 1, unended=True)
+
+    @cached_property
+    def unended_line(self) -> int | None:
+        """The number of the last line, if it has no line end."""
+        return next((each.line + each.data.count(b"\n") - 1 for each in self.pieces() if each.unended), None)
 
     @contextmanager
     def _unzipped(self) -> Iterator[tuple[io.BufferedIOBase, io.BufferedIOBase]]:
@@ -144,7 +150,7 @@ class _Decoder:
 
 
 def _detected(raw: bytes, *, at_start: bool) -> str:
-    """The detector judges prose, and its ranking of a table's few words is chance: UTF-8 wins if it fits."""
+    """UTF-8 wins if it fits. The detector judges prose: it ranks Windows-1252 first for a table's `Δp`."""
     from charset_normalizer import from_bytes
 
     if at_start and (raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in raw[:4]):

@@ -4,10 +4,12 @@ An offset is literal text in its format: that keeps Polars on its path for fixed
 """
 
 import re
+from functools import cache
 
 import attrs
 import polars as pl
 
+from thinghistory.core.times import DAY
 from thinghistory.formats.table import clean_text
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
@@ -26,9 +28,8 @@ OFFSET = r"(?P<sign>[+\u2212-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?"
 _ZONE_NAME = r"Z|utc|(?-i:[A-Z]{3,4})|[A-Z]+/[A-Z_/-]+"
 _ZONE = rf"(?:UTC|GMT)? ?{OFFSET}(?: ?\[.*\]| \(.*\)| [A-Z]{{3,4}})?|(?P<zone>{_ZONE_NAME})"
 _TAIL = rf"(?:(?:[T _:-]|, ?| - | at |(?<=\d{{8}})){_CLOCK}(?: ?(?:{_ZONE}))?)?"
-_SHAPES = [re.compile(date + _TAIL, re.I | re.A) for date in _DATES]
-_SHAPES.append(re.compile(r"(?P<Y>(?:19|20)\d\d)-(?P<m>0[1-9]|1[0-2])", re.A))
-_CLOCK_ALONE = re.compile(rf"{_CLOCK}(?: ?(?:{_ZONE}))?", re.I | re.A)
+_SHAPES = [*(date + _TAIL for date in _DATES), r"(?P<Y>(?:19|20)\d\d)-(?P<m>0[1-9]|1[0-2])"]
+_CLOCK_ALONE = rf"{_CLOCK}(?: ?(?:{_ZONE}))?"
 
 _MONTH_NAMES = {  # German, French, Spanish, Italian, Portuguese and Dutch
     "Jan": r"j[aä]n\w*|ene(?:ro)?|gen(?:naio)?",
@@ -83,6 +84,9 @@ def tidy(cells: pl.Series) -> pl.Series:
 
 
 def tidy_one(cell: str) -> str:
+    """A cell that has a known shape, or cannot be a time, stays as it is."""
+    if not re.search("[0-9]", cell) or shape_of(cell):
+        return cell
     cell = " ".join(cell.split())
     for pattern, replacement in _TIDYING:
         cell = re.sub(pattern, replacement, cell)
@@ -91,11 +95,17 @@ def tidy_one(cell: str) -> str:
 
 def shape_of(cell: str) -> re.Match[str] | None:
     """The parts of a date, with or without a time of day."""
-    return next(filter(None, (shape.fullmatch(cell) for shape in _SHAPES)), None)
+    return next(filter(None, (_compiled(shape).fullmatch(cell) for shape in _SHAPES)), None)
+
+
+@cache
+def _compiled(shape: str) -> re.Pattern[str]:
+    """When it is first tried: most files need one, and each takes a millisecond."""
+    return re.compile(shape, re.I | re.A)
 
 
 def is_clock(cell: str) -> bool:
-    return bool(_CLOCK_ALONE.fullmatch(cell))
+    return bool(_compiled(_CLOCK_ALONE).fullmatch(cell))
 
 
 def is_half_of_day(cell: str) -> bool:
@@ -117,11 +127,8 @@ def spelling_of(shape: re.Match[str], order: str = "dmy") -> Spelling:
     parts = {name: text for name, text in shape.groupdict().items() if text is not None}
     directives = {name: f"%{name}" for name in "YymdBHMSp" if name in parts}
     if needs_order(shape):
-        directives |= {
-            name: each
-            for name, each in zip(("first", "second", "y"), _ORDERS[order], strict=True)
-            if name in parts
-        }
+        ordered = zip(("first", "second", "y"), _ORDERS[order], strict=True)
+        directives |= {name: each for name, each in ordered if name in parts}
     if "B" in parts and len(parts["B"]) == 3:
         directives["B"] = "%b"
     if "p" in parts:
@@ -132,7 +139,7 @@ def spelling_of(shape: re.Match[str], order: str = "dmy") -> Spelling:
     shift = -offset_ns(shape) if "sign" in parts else 0
     if parts.get("H") == "24" and not any(float(parts.get(name, 0)) for name in "MSf"):
         directives = {name: each for name, each in directives.items() if name not in ("H", "M", "S", "f")}
-        shift += 86_400 * 10**9
+        shift += DAY
     text = shape.string
     pieces, position = [], 0
     for name in sorted(directives, key=shape.start):

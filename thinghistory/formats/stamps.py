@@ -10,15 +10,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.times import DAY
 from thinghistory.formats import date_order, spellings
 from thinghistory.formats.epochs import UNIT_NS, counted_ns
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.spellings import Spelling
 from thinghistory.formats.table import Chunk, Table, clean_text
-from thinghistory.formats.time_kinds import MIDNIGHT, Kind, is_half_column, kinds_of
+from thinghistory.formats.time_cells import TimeCells
+from thinghistory.formats.time_kinds import Kind, kinds_of
 from thinghistory.formats.zones import instants, zone_in
 
-_DAY_NS = 86_400 * 10**9
 _SERIAL_OF_1970 = 25_569
 _MAX_SPELLINGS = 300
 
@@ -44,6 +45,7 @@ class Stamps:
     ) -> None:
         self._table, self._options, self._note = table, options, note
         self.names = names
+        self.cells = TimeCells(table, names, as_written=bool(options.time_format))
         self._heading = " ".join(f"{name} {table.units.get(name, '')}" for name in names)
         self.header_zone = zone_in(self._heading)
         self.zone = options.input_tz or self.header_zone or options.tz or "UTC"
@@ -66,46 +68,6 @@ class Stamps:
             return Times(times, times)
         return self._formatted(cells.cast(pl.String), form) if form else self._spelled(cells.cast(pl.String))
 
-    def cells(self, chunk: Chunk) -> pl.Series:
-        """The time cells, joined if there are several."""
-        if len(self.names) == 1:
-            return chunk[self.names[0]]
-        parts = [clean_text(chunk[name]) for name in self.names]
-        if self._options.time_format:
-            return pl.select(pl.concat_str(parts, separator=" ")).to_series()
-        if self._ends_with_half:
-            return self._joined(parts[:-1], self._digits[:-1]) + " " + parts[-1]
-        return self._joined(parts, self._digits)
-
-    @cached_property
-    def _ends_with_half(self) -> bool:
-        return is_half_column(self._table.first[self.names[-1]])
-
-    @staticmethod
-    def _joined(parts: list[pl.Series], digits: list[int]) -> pl.Series:
-        if len(parts) == 1:
-            return parts[0]
-        if len(parts) > 2 and digits[0] == 4:
-            day, parts, digits = parts[0] + "-" + parts[1] + "-" + parts[2], parts[3:], digits[3:]
-        else:
-            day, parts, digits = parts[0].str.replace(MIDNIGHT, ""), parts[1:], digits[1:]
-        if not parts:
-            return day
-        if len(parts) == 1 and digits[0] > 2:  # 930 and 93000
-            return day + " " + parts[0].str.zfill(digits[0] + digits[0] % 2)
-        clock = pl.concat_str([part.str.zfill(2) for part in parts], separator=":" if digits[0] else " ")
-        return day + " " + pl.select(clock).to_series() + (":00" if digits == [1] or digits == [2] else "")
-
-    @cached_property
-    def _digits(self) -> list[int]:
-        """For each column of whole numbers its greatest width, and 0 for another."""
-        columns = [clean_text(self._table.first[name]).drop_nulls() for name in self.names]
-        whole = [cells.filter(cells.str.contains(r"^[0-9]+$")) for cells in columns]
-        return [
-            max(some.str.len_bytes().unique()) if len(some) * 2 > len(cells) else 0
-            for some, cells in zip(whole, columns, strict=True)
-        ]
-
     @cached_property
     def _order(self) -> str:
         columns = (self.cells(chunk).cast(pl.String) for chunk in self._table.read())
@@ -120,7 +82,7 @@ class Stamps:
 
     def _typed(self, cells: pl.Series) -> Times:
         kind = cells.dtype
-        unit = UNIT_NS[kind.time_unit] if isinstance(kind, pl.Datetime) else _DAY_NS
+        unit = UNIT_NS[kind.time_unit] if isinstance(kind, pl.Datetime) else DAY
         readings = counted_ns(cells.to_physical().cast(pl.Int64), unit)
         return self._local(readings, "UTC" if isinstance(kind, pl.Datetime) and kind.time_zone else None)
 
@@ -132,11 +94,8 @@ class Stamps:
             )
         cells, theirs = clean_text(cells), form.replace("%z", "%#z")
         if fraction := re.search(r"([.,:])%f", theirs):
-            cells = (
-                cells.str.replace(rf"^(.*[0-9])[{fraction[1]}]([0-9]+)", "${1}.${2}")
-                if fraction[1] != "."
-                else cells
-            )
+            if fraction[1] != ".":
+                cells = cells.str.replace(rf"^(.*[0-9])[{fraction[1]}]([0-9]+)", "${1}.${2}")
             theirs = theirs.replace(fraction[0], "%.f")
         if re.search("%[HI]", form) and "%M" not in form:
             cells, theirs = cells + " 00", theirs + " %M"
@@ -151,40 +110,39 @@ class Stamps:
     def _spelled(self, cells: pl.Series) -> Times:
         """Reads with the spelling of the first cell, the rest with that of the first one left, and so on."""
         rows, left = np.arange(len(cells)), cells
-        found: list[tuple[NDArray[np.intp], Times, NDArray[np.bool_]]] = []
+        found: list[tuple[NDArray[np.intp], Times]] = []
         for tidied in (False, True):
             tried: set[Spelling] = set()
             left = spellings.tidy(left) if tidied else left
-            while len(tried) < _MAX_SPELLINGS and (
-                spelling := self._untried(left if tidied else left.head(8), tried)
-            ):
+            while spelling := self._untried(left if tidied else left.head(8), tried):
                 tried.add(spelling)
                 readings = _readings(left, spelling.format)
-                times = self._local(
-                    readings + spelling.shift_ns if spelling.shift_ns else readings, spelling.zone
-                )
-                if not readings.has_nulls() and not found and len(left) == len(cells):
-                    return times
+                readings = readings + spelling.shift_ns if spelling.shift_ns else readings
+                if not found and not readings.has_nulls():
+                    return self._local(readings, spelling.zone)
                 read = readings.is_not_null().to_numpy()
-                found.append((rows[read], times, read))
+                found.append((rows[read], self._local(readings.drop_nulls(), spelling.zone)))
                 rows, left = rows[~read], left.filter(~read)
-        earliest, latest = (pl.Series("time", dtype=pl.Int64).extend_constant(None, len(cells)) for _ in "el")
-        skipped = np.zeros(len(cells), bool)
-        for rows, times, read in found:
-            earliest.scatter(rows, times.earliest.filter(read))
-            latest.scatter(rows, times.latest.filter(read))
-            skipped[rows] = times.earliest.filter(read).is_null().to_numpy()
-        return Times(earliest, latest, pl.Series(skipped), all(times.absolute for _, times, _ in found))
+        return _gathered(found, len(cells))
 
     def _untried(self, cells: pl.Series, tried: set[Spelling]) -> Spelling | None:
-        for cell in cells.drop_nulls():
+        for cell in cells.drop_nulls() if len(tried) < _MAX_SPELLINGS else ():
             if len(cell) < 100 and (shape := spellings.shape_of(cell)):
-                spelling = spellings.spelling_of(
-                    shape, self._order if spellings.needs_order(shape) else "dmy"
-                )
-                if spelling not in tried:
+                order = self._order if spellings.needs_order(shape) else "dmy"
+                if (spelling := spellings.spelling_of(shape, order)) not in tried:
                     return spelling
         return None
+
+
+def _gathered(parts: list[tuple[NDArray[np.intp], Times]], height: int) -> Times:
+    """The times of `height` rows, from some rows and their times."""
+    earliest = pl.repeat(None, height, dtype=pl.Int64, eager=True).alias("time")
+    latest, skipped = earliest.clone(), np.zeros(height, bool)
+    for rows, times in parts:
+        earliest.scatter(rows, times.earliest)
+        latest.scatter(rows, times.latest)
+        skipped[rows] = times.earliest.is_null().to_numpy()
+    return Times(earliest, latest, pl.Series(skipped), all(times.absolute for _, times in parts))
 
 
 def _readings(cells: pl.Series, form: str) -> pl.Series:

@@ -69,6 +69,8 @@ class TableReader:
         return table.read()
 
     def _readable(self, chunk: Chunk, times: Times) -> tuple[Chunk, Times]:
+        if not self._thing_columns and not times.earliest.has_nulls():
+            return chunk, times
         lacking = times.earliest.is_null()
         for name in self._thing_columns:
             lacking |= chunk[name].cast(pl.String).str.strip_chars().fill_null("") == ""

@@ -14,6 +14,7 @@ from thinghistory.formats.time_names import (
     CLOCK_WORDS,
     DATE_WORDS,
     PARTS,
+    is_time_name,
     may_be_temperature,
     timeliness,
     words,
@@ -92,7 +93,7 @@ def _choices(names: list[str], kinds: dict[str, Kind], options: ReadOptions) -> 
     if parts := _parts(names):
         yield [parts]
     counts = [name for name in names if not may_be_temperature(name)] if options.time_format else []
-    yield [[name] for name in counts or having(Kind.EPOCH) if timeliness(name) == 2]
+    yield [[name] for name in counts or having(Kind.EPOCH) if is_time_name(name)]
     yield [[date] for date in dates]
     yield [[name] for name in having(Kind.RECENT)]
     if options.time_format:
@@ -102,7 +103,7 @@ def _choices(names: list[str], kinds: dict[str, Kind], options: ReadOptions) -> 
 def _clocks(names: list[str], kinds: dict[str, Kind], date: str) -> list[str]:
     """The columns that may hold the time of day for `date`. One that is so named is never passed over."""
     others = [name for name in names if name != date and Kind.EPOCH not in kinds.get(name, Kind(0))]
-    named = [name for name in others if timeliness(name) == 2 and words(name) & CLOCK_WORDS]
+    named = [name for name in others if is_time_name(name) and words(name) & CLOCK_WORDS]
     clocks = [name for name in others if Kind.CLOCK in kinds.get(name, Kind(0))]
     return (
         [name for name in named if name in clocks]
@@ -150,7 +151,7 @@ def _why_none(table: Table, kinds: dict[str, Kind]) -> str:
         example = next(iter(cells.drop_nulls().head(1)), "")
         if Kind.CLOCK in kinds.get(name, Kind(0)):
             return f"column {name!r} has times of day such as {example!r}, but no column has a date; add one"
-        if timeliness(name) == 2 and not may_be_temperature(name):
+        if is_time_name(name) and not may_be_temperature(name):
             return (
                 f"column {name!r} has cells such as {str(example)[:60]!r}, which are no dates; "
                 "give --time-format, such as '%d.%m.%Y %H:%M', or s or ms for a count from 0, "

@@ -8,7 +8,7 @@ import polars as pl
 
 from thinghistory.formats import spellings
 from thinghistory.formats.epochs import EARLIEST_GUESS
-from thinghistory.formats.time_names import DATE_WORDS, timeliness, words
+from thinghistory.formats.time_names import DATE_WORDS, is_time_name, words
 
 MIDNIGHT = r"[T ](?:00?:00(?::00(?:\.0+)?)?|12:00(?::00)? AM)$"
 
@@ -40,10 +40,9 @@ def kinds_of(name: str, cells: pl.Series) -> Kind:
     def most(fits: Callable[[str], object]) -> bool:
         return bool(texts) and sum(bool(fits(text)) for text in texts) * 2 >= len(texts)
 
-    if len(numbers) * 2 > len(texts):
-        compact = all(spellings.shape_of(spellings.tidy_one(text)) for text in texts if text.isdigit())
-        if not compact or not most(str.isdigit):
-            return _numeric_kind(name, sorted(numbers)[len(numbers) // 2])
+    compact = most(str.isdigit) and all(_is_compact(text) for text in texts if text.isdigit())
+    if len(numbers) * 2 > len(texts) and not compact:
+        return _numeric_kind(name, sorted(numbers)[len(numbers) // 2])
     texts = [spellings.tidy_one(text) for text in texts]
     kinds = Kind.CLOCK if most(spellings.is_clock) and not most(str.isdigit) else Kind(0)
     if most(spellings.shape_of):
@@ -63,11 +62,16 @@ def is_half_column(cells: pl.Series) -> bool:
     return sum(halves) * 2 > len(halves)
 
 
+def _is_compact(digits: str) -> bool:
+    """Whether they spell a time, as 20240501 and 202405011030 do."""
+    return len(digits) >= 8 and bool(spellings.shape_of(spellings.tidy_one(digits)))
+
+
 def _numeric_kind(name: str, typical: float) -> Kind:
     if typical >= EARLIEST_GUESS:
         recent = any(10**9 <= typical / 1000**power < 3 * 10**9 for power in range(4))
         return Kind.EPOCH | Kind.RECENT if recent else Kind.EPOCH
     dated = words(name) & (DATE_WORDS - {"data", "tag"} | {"timestamp", "datetime"})
-    if 30_000 < typical < 60_000 and timeliness(name) == 2 and (dated or round(typical, 3) != typical):
+    if 30_000 < typical < 60_000 and is_time_name(name) and (dated or round(typical, 3) != typical):
         return Kind.SERIAL
     return Kind(0)

@@ -36,6 +36,11 @@ def may_be_temperature(name: str) -> bool:
     return "T" in name and words(name) & _TIME_WORDS == {"t"}
 
 
+def is_time_name(name: str) -> bool:
+    """Whether a name says time and nothing else."""
+    return timeliness(name) == 2
+
+
 def timeliness(name: str) -> int:
     """2 for a name such as `Date/Time`, 1 for one such as `start_time`, else 0."""
     found = words(name)

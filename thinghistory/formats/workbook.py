@@ -56,14 +56,15 @@ def _check_size(path: Path) -> None:
         for name in archive.namelist():
             with archive.open(name) as member:
                 corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', member.read(4096))
-            columns = (
-                sum((code - 64) * 26**place for place, code in enumerate(corner[1][::-1])) if corner else 0
-            )
-            if corner and columns * int(corner[2]) > MAX_CELLS:
+            if corner and _column_number(corner[1]) * int(corner[2]) > MAX_CELLS:
                 raise InvalidValueError(
                     f"a sheet reaches to cell {(corner[1] + corner[2]).decode()}, and the limit is "
                     f"{MAX_CELLS:,} cells; delete the empty rows and columns, or save it as CSV"
                 )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((code - ord("A") + 1) * 26**place for place, code in enumerate(reversed(letters)))
 
 
 def _load(
@@ -84,7 +85,7 @@ def _chosen(book: fastexcel.ExcelReader, sheet: str | None) -> tuple[str, pl.Dat
             f"--sheet: there is no sheet {sheet!r}, only {', '.join(map(repr, book.sheet_names))}"
         )
     sheets = {name: _load(book, name, "string") for name in book.sheet_names if sheet in (None, name)}
-    dated = {name: len(marked_rows(_first_rows(texts), is_time)[1]) for name, texts in sheets.items()}
+    dated = {name: len(marked_rows(_first_rows(texts), is_time).rows) for name, texts in sheets.items()}
     tables = [name for name in sheets if dated[name] > 1 and dated[name] * 10 > max(dated.values())]
     if len(tables) > 1:
         raise InvalidValueError(

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from thinghistory.core.batch import HistoryBatch, jsonable
 from thinghistory.core.parameters import SUFFIXES
 from thinghistory.core.times import to_texts
+from thinghistory.formats.table import EXACT_FLOATS
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _SLOTS_AT_ONCE = 4_000_000
@@ -114,9 +115,10 @@ def _columns(
 
 
 def _csv_columns(batch: HistoryBatch, arrays: Arrays) -> Columns:
-    return _columns(
-        batch, arrays, lambda times: pl.Series(to_texts(times, batch.zone).tolist(), dtype=pl.String), _inert
-    )
+    def written(times: NDArray[Any]) -> pl.Series:
+        return pl.Series(to_texts(times, batch.zone).tolist(), dtype=pl.String)
+
+    return _columns(batch, arrays, written, _inert)
 
 
 def _typed_columns(batch: HistoryBatch, arrays: Arrays) -> Columns:
@@ -135,7 +137,7 @@ def _series(cells: NDArray[Any], text: Callable[[pl.Series], pl.Series]) -> pl.S
         return pl.Series(values, dtype=pl.Null)
     if kinds == {str}:
         return text(pl.Series(values, dtype=pl.String))
-    if kinds == {int, float} and all(abs(each) < 2**53 for each in values if type(each) is int):
+    if kinds == {int, float} and all(abs(each) < EXACT_FLOATS for each in values if type(each) is int):
         return pl.Series(values, dtype=pl.Float64, strict=False)
     texts = pl.Series([None if each is None else as_text(each) for each in values], dtype=pl.String)
     return text(texts).zip_with(pl.Series([isinstance(each, str | bytes) for each in values]), texts)
