@@ -145,7 +145,7 @@ def test_a_terminal_gets_no_control_codes(save, form):
     )
     shown = os.read(ours, 65536).decode()
     os.close(ours), os.close(theirs)
-    assert r"\u001b]0;x\u0007\u009b" in shown
+    assert (r"\u001b]0;x\u0007\u009b" if form == "jsonl" else r"\x1b]0;x\x07\x9b") in shown
     assert shown.replace("\r\n", "").isprintable()
 
 

@@ -3,8 +3,8 @@ import pytest
 
 from thinghistory import HistoryParameters, Recorder
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.files.extent import Selection
 from thinghistory.files.plotting import figure
+from thinghistory.files.selection import Selection
 
 
 def drawn(things, notes=None, **parameters):

@@ -10,7 +10,7 @@ from thinghistory.core.hints import printable
 
 app = typer.Typer()
 
-Directory = Annotated[Path, typer.Argument(help="A recorder's directory.", metavar="DIRECTORY")]
+Directory = Annotated[Path, typer.Argument(help="The recorder's directory.", metavar="DIRECTORY")]
 
 
 @app.command()

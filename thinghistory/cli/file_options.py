@@ -129,7 +129,7 @@ def reading(
 
 def history_parameters(given: Mapping[str, Any], *, aggregated: bool) -> "HistoryParameters":
     from thinghistory.core.parameters import HistoryParameters
-    from thinghistory.files.extent import USUAL_AGGREGATES
+    from thinghistory.files.summary import USUAL_AGGREGATES
 
     compute = [name for each in given["compute"] or () for name in each.replace(",", " ").split()]
     try:

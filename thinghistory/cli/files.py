@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from thinghistory.cli.directory import Directory
 from thinghistory.cli.file_options import (
     history_parameters,
     option,
@@ -25,7 +26,6 @@ Files = Annotated[
         help="CSV, JSON, JSON Lines, xlsx, Parquet or line protocol, gzipped or not; - is standard input.",
     ),
 ]
-Directory = Annotated[Path, typer.Argument(metavar="DIRECTORY", help="The recorder's directory.")]
 
 
 @app.command()
@@ -39,13 +39,14 @@ def summarize(files: Files, **given: Any) -> None:
 
     from thinghistory.files.file_history import FileHistory
     from thinghistory.files.inputs import Inputs
-    from thinghistory.files.results import Destination, terminal_report
+    from thinghistory.files.report import TerminalReport
+    from thinghistory.files.results import Destination
     from thinghistory.files.summary import for_a_screen
 
     destination = Destination(given["form"], given["output"], given["plot"], [Path(file) for file in files])
     asked = history_parameters(given, aggregated=True)
     with (
-        terminal_report() as report,
+        TerminalReport() as report,
         Inputs([*files], read_options(given), report, asked.properties) as inputs,
         FileHistory(inputs) as history,
     ):
@@ -72,17 +73,18 @@ def import_(
     Values that it already has are not added again, and a file that is refused adds none.
     """
     from thinghistory.files.importing import importing
-    from thinghistory.files.results import terminal_report, write_text
+    from thinghistory.files.report import TerminalReport
+    from thinghistory.files.results import write_text
     from thinghistory.recording.recorder import Recorder
 
     options = read_options(given | {"tz": tz})
     if directory.is_file():
         raise InvalidValueError(f"{directory} is a file; name the recorder's directory first, then the files")
-    with terminal_report() as report, Recorder(directory, history_limit=history_limit) as recorder:
+    with TerminalReport() as report, Recorder(directory, history_limit=history_limit) as recorder:
         for each in importing(recorder, [*files], options, report):
             things = repr(each.things[0]) if len(each.things) == 1 else f"{len(each.things):,} things"
             known = f"; {each.known:,} were there already" if each.known else ""
-            report.progress("", 1)
+            report.hide_bar()
             write_text(f"{each.file}: added {each.added:,} values of {things}{known}\n")
 
 
@@ -101,13 +103,14 @@ def read(
 
     It works while a service is recording.
     """
-    from thinghistory.files.extent import select
-    from thinghistory.files.results import Destination, terminal_report
+    from thinghistory.files.report import TerminalReport
+    from thinghistory.files.results import Destination
+    from thinghistory.files.selection import select
     from thinghistory.recording.recorder import Recorder
 
     destination = Destination(given["form"], given["output"], given["plot"])
     parameters = history_parameters(given, aggregated=given["window"] is not None)
-    with terminal_report() as report, Recorder(directory, read_only=True) as recorder:
+    with TerminalReport() as report, Recorder(directory, read_only=True) as recorder:
         selection = select(recorder, things or ["*"], start, end, parameters.timezone)
         destination.draw(selection, parameters, report)
         destination.write(selection.scan(parameters), report)

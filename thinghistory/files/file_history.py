@@ -7,7 +7,7 @@ be kept: reading a large file again is quicker than storing it. Otherwise the va
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Self
+from typing import NamedTuple, Self
 
 import attrs
 import numpy as np
@@ -19,8 +19,9 @@ from thinghistory.core.recipe import Recipe
 from thinghistory.core.rows import Rows
 from thinghistory.core.times import EARLIEST, LATEST
 from thinghistory.files import staging
-from thinghistory.files.extent import Selection
+from thinghistory.files.extent import Extent
 from thinghistory.files.inputs import Inputs
+from thinghistory.files.selection import Selection
 from thinghistory.recording.clock import ManualClock
 from thinghistory.recording.recorder import Recorder
 
@@ -35,7 +36,7 @@ class FileHistory:
         self.inputs = inputs
         self._cleanup = ExitStack()
         self._staged: Selection | None = None
-        self._extent: tuple[int, int] | None = None
+        self._extent: Extent | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -49,11 +50,11 @@ class FileHistory:
         staged = self._staged or self._stage(self.inputs.tables())
         return staged.scan(attrs.evolve(parameters, timezone=self.inputs.zone))
 
-    def extent(self) -> tuple[int, int]:
+    def extent(self) -> Extent:
         self._extent = self._extent or self._measure()
         return self._extent
 
-    def _measure(self) -> tuple[int, int]:
+    def _measure(self) -> Extent:
         """Small files are staged on the way. In large ones, a thing's rows count for its values."""
         kept, cells, counts, start, end = deque[Rows](), 0, Counter[str](), LATEST, EARLIEST
         for rows, done in self.inputs.rows():
@@ -61,11 +62,11 @@ class FileHistory:
             cells += staging.count_cells(rows)
             if counts or cells > staging.CELLS_IN_MEMORY * max(done, 0.01):
                 while kept:
-                    for thing, count, first, last in _spans(kept.popleft()):
-                        counts[thing] += count
-                        start, end = min(start, first), max(end, last)
+                    for span in _spans(kept.popleft()):
+                        counts[span.thing] += span.rows
+                        start, end = min(start, span.first), max(end, span.last)
         if counts:
-            return end + 1 - start, max(counts.values())
+            return Extent(end + 1 - start, max(counts.values()))
         return self._stage(kept.popleft() for _ in range(len(kept))).extent()
 
     def _stage(self, tables: Iterator[Rows]) -> Selection:
@@ -89,10 +90,10 @@ def _streamed(inputs: Inputs, parameters: HistoryParameters) -> HistoryBatch | N
             if consumer is None:
                 zone = inputs.zone
                 consumer = recorder.register("*", attrs.evolve(parameters, timezone=zone, cooldown_period=1))
-            for thing, _, first, last in _spans(rows) if needs_order else ():
-                if first < latest.get(thing, EARLIEST):
+            for span in _spans(rows) if needs_order else ():
+                if span.first < latest.get(span.thing, EARLIEST):
                     return None
-                latest[thing] = last
+                latest[span.thing] = span.last
             recorder.extend(rows)
             if _has_too_many_windows(recorder, done) or consumer.get_thing_history(1):
                 return None
@@ -105,20 +106,25 @@ def _streamed(inputs: Inputs, parameters: HistoryParameters) -> HistoryBatch | N
 def _has_too_many_windows(recorder: Recorder, done: float) -> bool:
     """Whether it will have, if the rest of the files is like the share `done`."""
     status = recorder.status()
-    windows = status["open_windows"] / max(done, 0.01)
-    return bool(
-        windows > MOST_OPEN_WINDOWS or windows * status["properties"] > _MOST_OPEN_CELLS * status["things"]
-    )
+    windows: float = status["open_windows"] / max(done, 0.01)
+    cells: float = windows * status["properties"] / max(status["things"], 1)
+    return windows > MOST_OPEN_WINDOWS or cells > _MOST_OPEN_CELLS
 
 
-def _spans(rows: Rows) -> list[tuple[str, int, int, int]]:
-    """Each thing, with the number of its rows and their first and last time."""
+class _Span(NamedTuple):
+    thing: str
+    rows: int
+    first: int
+    last: int
+
+
+def _spans(rows: Rows) -> list[_Span]:
     times = np.asarray(rows.times).view(np.int64)
     if isinstance(rows.things, str):
-        return [(rows.things, len(times), int(times.min()), int(times.max()))]
+        return [_Span(rows.things, len(times), int(times.min()), int(times.max()))]
     index, size = np.asarray(rows.thing_index), len(rows.things)
     counts, first, last = np.bincount(index, minlength=size), np.full(size, LATEST), np.full(size, EARLIEST)
     np.minimum.at(first, index, times)
     np.maximum.at(last, index, times)
-    spans = zip(rows.things, counts.tolist(), first.tolist(), last.tolist(), strict=True)
-    return [span for span in spans if span[1]]
+    spans = map(_Span, rows.things, counts.tolist(), first.tolist(), last.tolist())
+    return [span for span in spans if span.rows]

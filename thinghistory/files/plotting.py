@@ -1,5 +1,6 @@
 """Draws a history: for each property its mean with a band from minimum to maximum. A gap stays a gap."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -10,11 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.hints import needs_extra
+from thinghistory.core.hints import needs_extra, printable
 from thinghistory.core.parameters import SUFFIXES, HistoryParameters, Months
 from thinghistory.core.times import span_ns, zone
-from thinghistory.files.extent import History, round_window
-from thinghistory.formats.display import printable
+from thinghistory.files.extent import History
 from thinghistory.formats.writing import pieces, property_of
 
 if TYPE_CHECKING:
@@ -55,25 +55,22 @@ def figure(history: History, parameters: HistoryParameters, note: Callable[[str]
     if not traces:
         raise InvalidValueError("--plot: there are no numbers to draw")
     window = parameters.to_dict()["sampling_window"]
-    what = f"{_NAMES.get(aggregate, aggregate)} per {window}" + ", with minimum to maximum" * (
-        aggregate in _LEVELS
-    )
+    band = ", with minimum to maximum" if aggregate in _LEVELS else ""
+    what = f"{_NAMES.get(aggregate, aggregate)} per {window}{band}"
     return _drawn(traces, what, aggregate, parameters.timezone)
 
 
 def save(picture: "Figure", path: Path) -> None:
-    import warnings
-
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         picture.savefig(path, dpi=110)
 
 
 def _window(history: History, asked: Any) -> Any:
-    span, values = history.extent()
-    if isinstance(asked, Months) or (asked and span < _MAX_WINDOWS * span_ns(asked)):
+    extent = history.extent()
+    if isinstance(asked, Months) or (asked and extent.span_ns < _MAX_WINDOWS * span_ns(asked)):
         return asked
-    return round_window(span, values // 2, _USUAL_WINDOWS)
+    return extent.round_window(_USUAL_WINDOWS, values_each=2)
 
 
 def _traces(
@@ -83,16 +80,14 @@ def _traces(
     properties: dict[str, int] = {}
     things: dict[str, int] = {}
     for batch, arrays in pieces(history.scan(parameters)):
+        absent = np.full(len(batch), np.nan)
         for name in (key.removesuffix(suffix) for key in arrays if key.endswith(suffix)):
             if properties.setdefault(name, len(properties)) >= MAX_PROPERTIES:
                 continue
-            values = (
-                np.ma.filled(arrays[name + each], np.nan)
-                for each in (suffix, ".Min", ".Max")
-                if name + each in arrays
-            )
+            keys = [name + each for each in (suffix, ".Min", ".Max")]
+            values = (np.ma.filled(arrays.get(key, absent), np.nan) for key in keys)
             table = np.stack([batch.times_ns / 1e9, batch.ends_ns / 1e9, *values], axis=1)
-            drawn = np.isfinite(table).all(axis=1) & (table.shape[1] == 5)
+            drawn = np.isfinite(table).all(axis=1)
             for thing in dict.fromkeys(arrays["thing"][drawn]):
                 if things.setdefault(thing, len(things)) < MAX_THINGS:
                     parts[name][thing].append(table[drawn & (arrays["thing"] == thing)])
@@ -105,7 +100,6 @@ def _traces(
 
 
 def _drawn(traces: dict[str, dict[str, Trace]], what: str, aggregate: str, timezone: str) -> "Figure":
-    from matplotlib import dates
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
@@ -122,16 +116,7 @@ def _drawn(traces: dict[str, dict[str, Trace]], what: str, aggregate: str, timez
         first = first or axes
         for thing, trace in own.items():
             _draw(axes, trace, f"C{things.index(thing)}", aggregate)
-        axes.set_title(_label(name), loc="left", fontsize=10)
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.margins(x=0.01)
-        axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 9))
-        locator = dates.AutoDateLocator(zone(timezone))  # type: ignore[no-untyped-call]
-        axes.xaxis.set_major_locator(locator)
-        labels = dates.ConciseDateFormatter(locator, zone(timezone))  # type: ignore[no-untyped-call]
-        labels.formats[2] = labels.zero_formats[2] = "%b %d"
-        axes.xaxis.set_major_formatter(labels)
+        _style(axes, name, timezone)
         if place < len(traces) - columns:
             axes.tick_params(labelbottom=False)
             axes.xaxis.get_offset_text().set_visible(False)
@@ -144,22 +129,38 @@ def _drawn(traces: dict[str, dict[str, Trace]], what: str, aggregate: str, timez
     return picture
 
 
+def _style(axes: "Axes", title: str, timezone: str) -> None:
+    from matplotlib import dates
+
+    axes.set_title(_label(title), loc="left", fontsize=10)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.margins(x=0.01)
+    axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 9))
+    locator = dates.AutoDateLocator(zone(timezone))  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_locator(locator)
+    labels = dates.ConciseDateFormatter(locator, zone(timezone))  # type: ignore[no-untyped-call]
+    labels.formats[2] = labels.zero_formats[2] = "%b %d"
+    axes.xaxis.set_major_formatter(labels)
+
+
 def _draw(axes: "Axes", trace: Trace, colour: str, aggregate: str) -> None:
     """Each window is a step from its start to its end. One that stands alone also gets a dot."""
-    gaps = np.flatnonzero(trace[1:, 0] > trace[:-1, 1]) + 1
-    times = np.insert(
-        (trace[:, :2].ravel() * 1e6).astype("M8[us]"), 2 * gaps, (trace[gaps, 0] * 1e6).astype("M8[us]")
-    )
-    value, low, high = np.insert(np.repeat(trace[:, 2:], 2, axis=0), 2 * gaps, np.nan, axis=0).T
+    starts, ends, values, lows, highs = trace.T
     if aggregate not in _LEVELS:
-        low, high = value * 0, value
+        lows, highs = values * 0, values
+    gaps = np.flatnonzero(starts[1:] > ends[:-1]) + 1
+    times = _moments(np.insert(np.column_stack([starts, ends]).ravel(), 2 * gaps, starts[gaps]))
+    line, low, high = (np.insert(np.repeat(each, 2), 2 * gaps, np.nan) for each in (values, lows, highs))
     axes.fill_between(times, low, high, color=colour, alpha=0.22, linewidth=0)
-    axes.plot(times, value, color=colour, linewidth=1.1)
+    axes.plot(times, line, color=colour, linewidth=1.1)
     edges = np.r_[0, gaps, len(trace)]
-    alone = trace[edges[:-1][np.diff(edges) == 1]]
-    axes.plot(
-        (alone[:, :2].mean(axis=1) * 1e6).astype("M8[us]"), alone[:, 2], ".", color=colour, markersize=4
-    )
+    alone = edges[:-1][np.diff(edges) == 1]
+    axes.plot(_moments((starts + ends)[alone] / 2), values[alone], ".", color=colour, markersize=4)
+
+
+def _moments(seconds: NDArray[np.float64]) -> NDArray[np.datetime64]:
+    return (seconds * 1e6).astype("M8[us]")
 
 
 def _label(text: str) -> str:

@@ -1,6 +1,5 @@
 """Puts rows into a recorder of their own, from which they can be read whole and in order of time."""
 
-import tempfile
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from thinghistory.core.rows import Rows
+from thinghistory.formats.source import temporary_directory
 from thinghistory.recording.clock import ManualClock
 from thinghistory.recording.recorder import Recorder
 
@@ -28,9 +28,7 @@ def stage(tables: Iterator[Rows], *, on_disk: bool = False) -> Iterator[Recorder
         cells += count_cells(rows)
         on_disk = cells > CELLS_IN_MEMORY
     with ExitStack() as cleanup:
-        directory = (
-            cleanup.enter_context(tempfile.TemporaryDirectory(prefix="thinghistory-")) if on_disk else None
-        )
+        directory = temporary_directory(cleanup) if on_disk else None
         recorder = cleanup.enter_context(Recorder(directory, clock=ManualClock(0), history_limit=_NO_LIMIT))
         while first:
             recorder.extend(first.popleft())

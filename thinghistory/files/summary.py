@@ -8,11 +8,12 @@ import attrs
 from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.times import Duration
-from thinghistory.files.extent import USUAL_AGGREGATES, round_window
 from thinghistory.files.file_history import FileHistory
 from thinghistory.files.inputs import File, Inputs, listed
 from thinghistory.files.report import Report
 from thinghistory.formats.options import read_options
+
+USUAL_AGGREGATES = ("avg", "min", "max", "n")
 
 _ROWS_ON_A_SCREEN = 48
 
@@ -54,6 +55,6 @@ def summarize(
 
 def for_a_screen(history: FileHistory, parameters: HistoryParameters) -> HistoryParameters:
     """`parameters` with the round window that fills a screen."""
-    window = round_window(*history.extent(), _ROWS_ON_A_SCREEN)
+    window = history.extent().round_window(_ROWS_ON_A_SCREEN)
     history.inputs.report.note(f"the windows are {window} long; --window sets another length")
     return attrs.evolve(parameters, sampling_window=window)

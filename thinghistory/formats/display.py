@@ -3,15 +3,17 @@
 No text reaches the terminal with a control code in it.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 
 from thinghistory.core.batch import HistoryBatch, HistoryEntry
+from thinghistory.core.hints import printable
 from thinghistory.core.parameters import SUFFIXES
 from thinghistory.core.times import to_text
 from thinghistory.formats.writing import as_text, property_of
@@ -19,12 +21,12 @@ from thinghistory.formats.writing import as_text, property_of
 _CELLS_PER_PAGE = 300_000
 _LONGEST_TEXT = 60
 _ORDER = [*SUFFIXES.values(), ""]
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
-def printable(text: str, keep: str = "") -> str:
-    """`text` with its control codes spelled out as in JSON, but for those in `keep`."""
-    return _CONTROL.sub(lambda code: code[0] if code[0] in keep else f"\\u{ord(code[0]):04x}", text)
+class _Section(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[Any]]
 
 
 def tables(batches: Iterable[HistoryBatch]) -> Iterator[str]:
@@ -41,9 +43,6 @@ def tables(batches: Iterable[HistoryBatch]) -> Iterator[str]:
             for title, header, rows in (_windows if windowed else _updates)(things[thing], times):
                 yield f"{gap}{printable(thing + title)}\n{_aligned([heading, *header], rows)}"
                 gap = "\n"
-
-
-Section = tuple[str, list[str], list[list[Any]]]
 
 
 def _pages(batches: Iterable[HistoryBatch]) -> Iterator[tuple[list[HistoryEntry], tzinfo]]:
@@ -74,16 +73,16 @@ def _times(times: Sequence[int], zone: tzinfo) -> dict[int, str]:
     return dict(zip(times, clocks, strict=True))
 
 
-def _updates(entries: list[HistoryEntry], times: dict[int, str]) -> Iterator[Section]:
+def _updates(entries: list[HistoryEntry], times: dict[int, str]) -> Iterator[_Section]:
     keys = list(dict.fromkeys(key for entry in entries for key in entry.values))
     rows = [
         [times[entry.time_ns], *(_exact(entry.values[key]) if key in entry.values else None for key in keys)]
         for entry in entries
     ]
-    yield "", keys, rows
+    yield _Section("", keys, rows)
 
 
-def _windows(entries: list[HistoryEntry], times: dict[int, str]) -> Iterator[Section]:
+def _windows(entries: list[HistoryEntry], times: dict[int, str]) -> Iterator[_Section]:
     properties: dict[str, list[str]] = defaultdict(list)
     for key in dict.fromkeys(key for entry in entries for key in entry.values):
         properties[property_of(key)].append(key)
@@ -98,17 +97,18 @@ def _windows(entries: list[HistoryEntry], times: dict[int, str]) -> Iterator[Sec
         if any(entry.partial for entry in own):
             header.append("")
             columns.append(["partial" if entry.partial else None for entry in own])
-        yield f": {name}", header, list(map(list, zip(*columns, strict=True)))
+        yield _Section(f": {name}", header, list(map(list, zip(*columns, strict=True))))
 
 
 def _exact(value: Any) -> str:
-    text = printable(as_text(value))
+    text = as_text(value)
+    text = text if text.isprintable() else printable(text)
     return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "..."
 
 
 def _rounded(values: list[Any]) -> list[str | None]:
     """A column's floats with the same decimals: as few as are exact, or enough for six digits of most."""
-    sizes = sorted(abs(each) for each in values if type(each) is float and each and each - each == 0)
+    sizes = sorted(abs(each) for each in values if type(each) is float and each and math.isfinite(each))
     typical = sizes[len(sizes) // 2] if sizes else 1.0
     most = max(5 - int(f"{typical:e}".partition("e")[2]), 2)
     decimals = next((n for n in range(most) if all(round(each, n) == each for each in sizes)), most)

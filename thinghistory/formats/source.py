@@ -121,8 +121,12 @@ def path_of(name: str | os.PathLike[str], cleanup: ExitStack) -> Path:
         return _spooled(pipe, cleanup)
 
 
+def temporary_directory(cleanup: ExitStack) -> Path:
+    return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="thinghistory-")))
+
+
 def _spooled(stream: IO[bytes] | io.BufferedIOBase, cleanup: ExitStack) -> Path:
-    path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="thinghistory-"))) / "input"
+    path = temporary_directory(cleanup) / "input"
     with path.open("wb") as copy:
         shutil.copyfileobj(stream, copy)
     return path

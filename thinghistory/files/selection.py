@@ -1,0 +1,59 @@
+"""Which part of a history is asked for."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+import attrs
+
+from thinghistory.core.batch import HistoryBatch
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.hints import nearest
+from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.times import duration_ns, instant_ns, to_datetime, written_ns, zone
+from thinghistory.files.extent import Extent
+from thinghistory.recording.recorder import Recorder
+
+
+@attrs.frozen
+class Selection:
+    """The arguments of `Recorder.scan`."""
+
+    recorder: Recorder
+    things: str | Sequence[str] = "*"
+    start: datetime | None = None
+    end: datetime | None = None
+
+    def scan(self, parameters: HistoryParameters) -> Iterator[HistoryBatch]:
+        return self.recorder.scan(self.things, parameters, start=self.start, end=self.end)
+
+    def extent(self) -> Extent:
+        totals = HistoryBatch.concat(self.scan(HistoryParameters(properties=["*.N"])))
+        if not totals:
+            return Extent(0, 0)
+        counts = (count for entry in totals for count in entry.values.values())
+        return Extent(int(totals.ends_ns.max()) - int(totals.times_ns.min()), max(counts))
+
+
+def select(recorder: Recorder, things: list[str], start: str | None, end: str | None, tz: str) -> Selection:
+    """The selection that the options of `read` ask for."""
+    for pattern in things:
+        if not recorder.things(pattern) and (known := recorder.things()):
+            raise InvalidValueError(
+                f"no thing matches {pattern!r}; the nearest is {nearest(pattern, known)!r}"
+            )
+    first, last = _moment(start, "--start", tz), _moment(end, "--end", tz)
+    if first and last and first >= last:
+        raise InvalidValueError(f"--start {start} is not before --end {end}")
+    return Selection(recorder, things, first, last)
+
+
+def _moment(text: str | None, option: str, tz: str) -> datetime | None:
+    if text is None:
+        return None
+    if re.fullmatch(r"\d{9,10}(?:\.\d+)?", text):
+        return to_datetime(instant_ns(float(text), option))
+    if re.fullmatch(r"-?(?:[\d.]+ ?[a-z]+)+", text):
+        return to_datetime(time.time_ns() - abs(duration_ns(text, option, signed=True)))
+    return to_datetime(written_ns(text, option, zone(tz), ", epoch seconds, or a time ago such as 2h"))
