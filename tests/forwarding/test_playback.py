@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.forwarding.helpers import START, config, eventually
-from thinghistory import HistoryParameters, Recorder, StorageError
+from thinghistory import HistoryParameters, HistoryStoreParameters, Recorder, StorageError
 from thinghistory.forwarding import Forwarder, ForwardingConfig, Playback
 from thinghistory.store import playback as store_playback
 
@@ -98,6 +98,27 @@ def test_a_revised_window_counts_as_new(forwarder, recorder, listener):
     assert (first["event"]["on.N"], revised["event"]["on.N"], revised["event"]["temp"]) == (1, 2, None)
 
 
+def mirror_into(url, recorder, token, seconds, **wishes):
+    store = HistoryStoreParameters(url=str(url), **wishes)
+    recorder.register(
+        token, HistoryParameters(maintain_history_store=True, history_store_parameters=store), token=token
+    )
+    recorder.thing(token).extend([START + each for each in seconds], {"n": seconds})
+    recorder.drain()
+
+
+def test_mirrors_with_stores_of_their_own_are_played_in_one_order(forwarder, recorder, arrived, tmp_path):
+    mirror_into(tmp_path / "a.db", recorder, "early", [0.5, 1.5, 3.5, 9.0])
+    mirror_into(f"sqlite:///{tmp_path}/a.db", recorder, "urgent", [8.0], priority=-2)
+    mirror_into(tmp_path / "b.db", recorder, "other", [2.5])
+    with Recorder(node="neighbour") as neighbour:
+        mirror_into(tmp_path / "a.db", neighbour, "early", [99.0])
+    assert forwarder.count(Playback(containers="other,alarm")) == 2
+    assert (forwarder.count(CLOUD), forwarder.play(CLOUD), forwarder.play(CLOUD)) == (11, 11, 0)
+    assert forwarder.play(Playback("cloud", containers="early", end_date=START + 2, resend=True)) == 2
+    assert arrived() == [8.0, 5, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 9.0, 0.5, 1.5]
+
+
 def test_awkward_and_large_events_arrive_exactly(forwarder, recorder, listener):
     event = {"text": "a\0\ud800\n", "big": 2**64 - 1, "huge": 1e300, "long": "x" * 3_000_000}
     recorder.store.log(["odd", 1.5, True], event, seal=True)
@@ -113,16 +134,23 @@ def test_two_at_once_share_the_events(forwarder, arrived):
     assert arrived() == [5, 1, 2, 3, 4]
 
 
-def test_a_failure_between_queue_and_store_repeats_nothing(forwarder, arrived, monkeypatch):
+@pytest.mark.parametrize("mirrored", [[], [0.5, 1.5, 2.5]])
+def test_a_failure_between_queue_and_store_repeats_nothing(
+    forwarder, recorder, arrived, monkeypatch, tmp_path, mirrored
+):
     def fail(*_):
         raise StorageError("the store is down")
 
+    if mirrored:
+        mirror_into(tmp_path / "a.db", recorder, "apart", mirrored)
     with monkeypatch.context() as patch:
         patch.setattr(store_playback.Ledger, "mark", fail)
         job = forwarder.start_playback(CLOUD)
         eventually(lambda: job.state == "failure")
     assert job.error == "the store is down"
-    assert (forwarder.count(CLOUD), forwarder.play(CLOUD), arrived()) == (3, 3, [5, 1, 2, 3, 4])
+    left = 5 if mirrored else 3
+    assert (forwarder.count(CLOUD), forwarder.play(CLOUD)) == (left, left)
+    assert arrived() == [5, *sorted([1, 2, 3, 4, *mirrored])]
 
 
 def test_without_a_target_nothing_is_sent(forwarder, arrived):

@@ -79,16 +79,15 @@ def _play_here(
         if count_only:
             return str(forwarder.count(wanted))
         forwarder.check(wanted)
-        if wanted.skip_duplicates_check:
+        if wanted.skip_duplicates_check or (target := forwarder.target_of(wanted)) is None:
             return f"Traced {forwarder.play(wanted):,} events."
-        target = forwarder.target_of(wanted)
-        assert target is not None
         with _bars() as bars:
             task = bars.add_task("Queueing", total=forwarder.count(wanted))
             count = forwarder.play(wanted, lambda count: bars.update(task, completed=count))
             _await_sending(target, bars, patience)
         aside = target.status()["set_aside"]
-        return f"Played {count:,} events to {target.name}." + f" It has {aside:,} set aside." * bool(aside)
+        remark = f" It has {aside:,} set aside." if aside else ""
+        return f"Played {count:,} events to {target.name}.{remark}"
 
 
 def _await_sending(target: "Aggregator", bars: "Progress", patience: float) -> None:

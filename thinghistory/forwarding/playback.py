@@ -1,6 +1,6 @@
-"""Playback: the store's complete events go into an aggregator's queue, each once.
+"""Playback: the stores' complete events go into an aggregator's queue, each once.
 
-The queue and the store share no transaction. So each page of events is queued together with a *receipt* that
+The queue and a store share no transaction. So each page of events is queued together with a *receipt* that
 lists them, and is then marked as played in the store. Whoever finds a receipt finishes that marking first.
 """
 
@@ -8,7 +8,7 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import UTC
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,7 @@ from thinghistory.recording.recorder import Recorder
 from thinghistory.store import checks
 
 if TYPE_CHECKING:
-    from thinghistory.store.playback import Ledger, Selection
+    from thinghistory.forwarding.archive import Archive
 
 trace = logging.getLogger("thinghistory.playback")
 trace.setLevel(logging.INFO)  # its lines are what the caller has asked for
@@ -81,17 +81,17 @@ class Player:
         self._stopped = False
 
     def count(self, playback: Playback, target: Aggregator | None) -> int:
-        everything = playback.resend or playback.skip_duplicates_check
-        return self._select(playback).count(None if everything or target is None else self._ledger(target))
+        with self._open(playback) as archive:
+            if target and not (playback.resend or playback.skip_duplicates_check):
+                self._settle(archive, target)
+            return archive.count()
 
     def play(self, playback: Playback, target: Aggregator | None, progress: Callable[[int], object]) -> int:
         count = 0
-        for size in (
-            self._trace(playback)
-            if playback.skip_duplicates_check or target is None
-            else self._send(playback, target)
-        ):
-            progress(count := count + size)
+        tracing = playback.skip_duplicates_check
+        for size in self._send(playback, target) if target and not tracing else self._trace(playback):
+            count += size
+            progress(count)
         return count
 
     def stop(self) -> None:
@@ -101,42 +101,37 @@ class Player:
             pass
 
     def _trace(self, playback: Playback) -> Iterator[int]:
-        for page in self._select(playback).pages(None):
-            with self._going_on():
-                for message in page.messages:
-                    trace.info("playback traces %s", message.decode())
-            yield len(page.ids)
+        with self._open(playback) as archive:
+            for page in archive.pages():
+                with self._going_on():
+                    for message in page.messages:
+                        trace.info("playback traces %s", message.decode())
+                yield len(page.messages)
 
     def _send(self, playback: Playback, target: Aggregator) -> Iterator[int]:
-        with self._turns[target.name]:
-            selection, ledger = self._select(playback), self._ledger(target)
+        with self._turns[target.name], self._open(playback) as archive:
+            self._settle(archive, target)
             target.sync()  # no receipt that has been settled may come back after a power cut
-            ledger.forget(selection if playback.resend else None)
-            for page in selection.pages(ledger):
+            archive.forget(chosen_too=playback.resend)
+            for page in archive.pages():
                 with self._going_on():
-                    receipt = {"store": ledger.store_id, "events": page.ids}
-                    target.queue.put_all(
-                        messages.from_json(page.messages, target.config.data_type), played=receipt
-                    )
-                    ledger.mark(page.ids)
-                    target.queue.note(played=None)
-                yield len(page.ids)
+                    queued = messages.from_json(page.messages, target.config.data_type)
+                    target.queue.put_all(queued, **page.receipts)
+                    archive.mark(page.receipts)
+                    target.queue.note(**dict.fromkeys(page.receipts))
+                yield len(page.messages)
 
-    def _ledger(self, target: Aggregator) -> "Ledger":
-        from thinghistory.store.playback import Ledger
-
+    def _settle(self, archive: "Archive", target: Aggregator) -> None:
+        """From here on, the archive leaves out what the target has had."""
         with self._going_on():
-            ledger = Ledger(self._recorder.store, target.name)
-            if receipt := target.queue.notes.get("played"):
-                if receipt["store"] == ledger.store_id:
-                    ledger.mark(receipt["events"])
-                target.queue.note(played=None)
-        return ledger
+            archive.play_to(target.name)
+            if settled := archive.mark(target.queue.notes.values):
+                target.queue.note(**dict.fromkeys(settled))
 
-    def _select(self, playback: Playback) -> "Selection":
-        from thinghistory.store.playback import Selection
+    def _open(self, playback: Playback) -> AbstractContextManager["Archive"]:
+        from thinghistory.forwarding.archive import Archive  # which loads the SQL libraries
 
-        return Selection(self._recorder.store, playback.containers, *playback.bounds_ns)
+        return closing(Archive(self._recorder, playback.containers, *playback.bounds_ns))
 
     @contextmanager
     def _going_on(self) -> Iterator[None]:
