@@ -157,6 +157,56 @@ def test_a_listener_that_refuses_everything_loses_nothing(recorder, listener):
         assert (listener.messages(), aside(forwarder)) == (list(range(20)), [])
 
 
+def test_a_listener_that_refuses_everything_is_seldom_probed(recorder):
+    """Only a recovery during a probe can disturb the order, so the oldest message is tried between them."""
+    offered = []
+
+    def refuse(batch):
+        offered.append(json.loads(batch.body))
+        time.sleep(0.01)
+        raise RefusedError("no")
+
+    with Forwarder(recorder, [config(listener=refuse, completion_size=1)]) as forwarder:
+        submit(forwarder, range(200))
+        eventually(lambda: offered.count([0]) > 20)
+    assert 9 <= offered[-20:].count([0]) <= 11
+
+
+def test_a_recovery_during_a_probe_moves_that_message_alone_and_is_logged(recorder, caplog):
+    taken = []
+
+    def recover_at_3(batch):
+        if not taken and batch.body != b"[3]":
+            raise RefusedError("no")
+        taken.extend(json.loads(batch.body))
+
+    with Forwarder(recorder, [config(listener=recover_at_3)]) as forwarder:
+        submit(forwarder, range(6))
+        forwarder.drain()
+        assert (taken, aside(forwarder)) == ([3, 0, 1, 2, 4, 5], [])
+    assert caplog.text.count("got message 4 ahead of its turn") == 1
+
+
+def test_a_backlog_that_is_read_ahead_keeps_its_batches_and_obeys_limits_after_a_failure(recorder):
+    taken, down = [], threading.Event()
+
+    def listener(batch):
+        if down.is_set() and len(taken) == 2:
+            raise ConnectionError
+        taken.append([entry["values"]["n"] for entry in json.loads(batch.body)])
+
+    recorder.register("*", HistoryParameters(max_count=11), token="raw")
+    recorder.thing("t").extend(range(11), {"n": range(11)})
+    down.set()
+    with Forwarder(recorder, [config(listener=listener, source="raw", completion_size=2)]) as forwarder:
+        eventually(lambda: status(forwarder)["failures"])
+        assert status(forwarder)["queued"] == 7
+        recorder.thing("t").extend(range(11, 19), {"n": range(11, 19)})
+        down.clear()
+        eventually(lambda: status(forwarder)["queued"] == 1)
+    assert taken == [[n, n + 1] for n in (0, 2, 4, 8, 10, 12, 14, 16)]
+
+
 def test_an_entry_too_large_for_one_value_is_set_aside_whole(recorder, listener):
     listener.answer = lambda request: 413 if len(request.body) > 1000 else 200
     large = {name: name * 900_000 for name in "aäc"} | {"ä": "ä" * 400_000}

@@ -7,16 +7,16 @@ from typing import Any
 
 from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError, UnknownTokenError
-from thinghistory.core.parameters import checked_count
 from thinghistory.core.times import SECOND, Duration, duration_ns
 from thinghistory.forwarding import messages
 from thinghistory.forwarding.completion import Completion, Rules
 from thinghistory.forwarding.config import AggregatorConfig
 from thinghistory.forwarding.destination import Destination
 from thinghistory.forwarding.errors import InactiveAggregatorError
-from thinghistory.forwarding.lane import Feed, Lane
+from thinghistory.forwarding.lane import Lane
 from thinghistory.forwarding.queue import Queue, SetAside, messages_of
 from thinghistory.forwarding.status import describe
+from thinghistory.forwarding.supply import Supply
 from thinghistory.recording.consumer import Consumer
 from thinghistory.recording.recorder import Recorder
 from thinghistory.store import checks
@@ -32,13 +32,13 @@ class Aggregator:
         self._recorder = recorder
         queue.open()
         self._check_data_type()
-        feeds = [self._feed("queue", queue.waiting, messages_of, config.completion_max_wait)]
+        supplies = [self._supply("queue", queue.waiting, messages_of, config.completion_max_wait)]
         if config.source is not None:
             wait = config.completion_max_wait
             wait = config.completion_timeout if wait is None else wait
-            feeds.append(self._feed("source", self._source(config.source), self._entry_messages, wait))
+            supplies.append(self._supply("source", self._source(config.source), self._entry_messages, wait))
         self._destination = Destination(recorder, config, url)
-        self._lanes = [Lane(feed, queue, self._destination, config.data_type) for feed in feeds]
+        self._lanes = [Lane(supply, queue, self._destination, config.data_type) for supply in supplies]
         shown = ("entity_id", "account_id", "data_type", "active", "source")
         self._settings = {key: getattr(config, key) for key in shown} | {"listener": self._destination.name}
 
@@ -64,7 +64,7 @@ class Aggregator:
         """Completes what has arrived, without waiting for the size or the timeout."""
         self.check_active()
         for lane in self._lanes:
-            lane.feed.completion.flush()
+            lane.supply.completion.flush()
 
     def drain(self, timeout: Duration = 30) -> None:
         """Flushes, and waits until all that has arrived is sent or set aside, or raises `TimeoutError`."""
@@ -84,11 +84,11 @@ class Aggregator:
     def resend_set_aside(self, through: int | None = None) -> int:
         """Moves them to the end of the queue, all or up to that sequence, and counts them."""
         self.check_active()
-        return self.queue.resend(through and checked_count(through, "through"))
+        return self.queue.resend(through)
 
     def discard_set_aside(self, through: int | None = None) -> int:
         """Deletes them, all or up to that sequence, and counts them."""
-        return self.queue.discard(through and checked_count(through, "through"))
+        return self.queue.discard(through)
 
     def status(self) -> dict[str, Any]:
         return describe(self.queue, self._settings, [lane.progress for lane in self._lanes], self._recorder)
@@ -109,12 +109,12 @@ class Aggregator:
             lane.pump.stop(max(deadline - time.monotonic(), 0.1))
         self._destination.close()
 
-    def _feed(
+    def _supply(
         self, name: str, consumer: Consumer, read: Callable[[HistoryBatch], list[bytes]], max_wait: int | None
-    ) -> Feed:
+    ) -> Supply:
         timeout = self.config.completion_timeout * _MILLISECOND
         rules = Rules(self.config.completion_size, timeout, max_wait and max_wait * _MILLISECOND)
-        return Feed(name, consumer, Completion(consumer, rules, self._recorder.clock), read)
+        return Supply(name, consumer, Completion(consumer, rules, self._recorder.clock), read)
 
     def _entry_messages(self, batch: HistoryBatch) -> list[bytes]:
         return messages.from_json(batch.json_entries(node=self._recorder.node), self.config.data_type)

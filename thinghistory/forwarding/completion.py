@@ -24,7 +24,7 @@ class Completion:
     """An entry's arrival is timed when it is first seen here, on the recorder's monotonic clock."""
 
     def __init__(self, consumer: Consumer, rules: Rules, clock: Clock) -> None:
-        self._consumer, self._rules, self._clock = consumer, rules, clock
+        self._consumer, self.rules, self._clock = consumer, rules, clock
         self._lock = threading.Lock()
         self._news = threading.Event()
         self.restart()
@@ -41,20 +41,24 @@ class Completion:
         self._flushed = self._consumer.status()["sequence"]
         self._news.set()
 
-    def take(self, cancel: threading.Event) -> HistoryBatch:
-        """Waits for the next batch. It is empty once `cancel` is set."""
-        with self._consumer._waiting(self._news.set):
+    def take(self, cancel: threading.Event, most_batches: int) -> HistoryBatch:
+        """Waits for the next batch, and gives any further full ones too. It is empty once `cancel` is set."""
+        with self._consumer.watching(self._news.set):
             while (left := self._left()) and not cancel.is_set():
                 timed = left < LATEST and not isinstance(self._clock, ManualClock)
                 self._news.wait(left / SECOND if timed else None)
                 self._news.clear()
-        batch = HistoryBatch() if left else self._consumer.get_thing_history(self._rules.size, after=0)
-        if batch:
-            with self._lock:
-                self._taken, self._oldest_at = int(batch.sequences[-1]), self._newest_at
-        elif not left:  # the entries were in a damaged file, and the read has passed over them
-            self._consumer.clear_history(through=self._consumer.status()["cleared"] + batch.lost)
-        return batch
+        if left:
+            return HistoryBatch()
+        entries = self._consumer.get_thing_history(self.rules.size * most_batches, after=0)
+        if not entries:  # they were in a damaged file, and the read has passed over them
+            self._consumer.clear_history(through=self._consumer.status()["cleared"] + entries.lost)
+            return entries
+        if len(entries) > self.rules.size:
+            entries = entries[: len(entries) - len(entries) % self.rules.size]
+        with self._lock:
+            self._taken, self._oldest_at = int(entries.sequences[-1]), self._newest_at
+        return entries
 
     def catch_up(self) -> int:
         """For `ManualClock`."""
@@ -69,7 +73,7 @@ class Completion:
     def _left(self) -> int:
         """The nanoseconds until the batch is complete, if nothing more arrives."""
         with self._lock:
-            status, now, rules = self._consumer.status(), self._clock.monotonic_ns(), self._rules
+            status, now, rules = self._consumer.status(), self._clock.monotonic_ns(), self.rules
             if status["sequence"] > self._newest:
                 if self._newest <= max(self._taken, status["sequence"] - status["uncleared"]):
                     self._oldest_at = now

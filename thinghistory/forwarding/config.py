@@ -79,15 +79,13 @@ def _callable(value: object, key: str) -> object:
     return value
 
 
-def _checked(check: Callable[[Any, str], Any], *, optional: bool = False) -> Any:
-    def convert(value: Any, field: "attrs.Attribute[Any]") -> Any:
-        return None if optional and value is None else check(value, field.name.replace("_", "-"))
-
-    return attrs.Converter(convert, takes_field=True)
-
-
 def _field(check: Callable[[Any, str], Any], default: Any = attrs.NOTHING, **options: Any) -> Any:
-    return attrs.field(default=default, converter=_checked(check, optional=default is None), **options)
+    """`check` gets the value and its key, as a config file spells it. A default of None may also be given."""
+
+    def convert(value: Any, field: "attrs.Attribute[Any]") -> Any:
+        return None if value is None and default is None else check(value, field.name.replace("_", "-"))
+
+    return attrs.field(default=default, converter=attrs.Converter(convert, takes_field=True), **options)
 
 
 @attrs.frozen(kw_only=True)

@@ -37,8 +37,8 @@ class Forwarder:
         self._player, self._jobs = Player(recorder), Jobs()
         self._queues: Recorder | None = None
         if self.config.aggregators or (recorder.directory and (recorder.directory / DIRECTORY).is_dir()):
-            recorder._engine.check()
-            self._queues = open_queues(recorder, recorder.clock)
+            recorder.check_writable()
+            self._queues = open_queues(recorder)
             try:
                 self._start(self._queues)
             except BaseException:

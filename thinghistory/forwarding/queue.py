@@ -8,6 +8,7 @@ say how far the work has come. Messages and the notes about them are written in 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 from urllib.parse import quote, unquote
@@ -17,9 +18,10 @@ import numpy as np
 
 from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.errors import StorageError
+from thinghistory.core.parameters import checked_count
 from thinghistory.core.rows import Rows
 from thinghistory.core.values import MAX_BYTES
-from thinghistory.recording.clock import Clock, ManualClock
+from thinghistory.recording.clock import ManualClock
 from thinghistory.recording.consumer import Consumer
 from thinghistory.recording.recorder import Recorder
 
@@ -43,11 +45,11 @@ class SetAside:
     message: str
 
 
-def open_queues(recorder: Recorder, clock: Clock) -> Recorder:
+def open_queues(recorder: Recorder) -> Recorder:
     return Recorder(
         recorder.directory and recorder.directory / DIRECTORY,
         node=recorder.node,
-        clock=clock if isinstance(clock, ManualClock) else None,
+        clock=recorder.clock if isinstance(recorder.clock, ManualClock) else None,
         history_limit=_HISTORY_LIMIT,
     )
 
@@ -67,10 +69,8 @@ class Queue:
     def __init__(self, queues: Recorder, name: str) -> None:
         self.name = name
         self._queues = queues
-        tail = quote(name, safe="")  # which leaves no wildcard
-        self.waiting = Consumer(queues, queues._engine, f"queue/{tail}")
-        self.aside = Consumer(queues, queues._engine, f"aside/{tail}")
-        self.notes = queues.thing(f"notes/{tail}")
+        self._tail = quote(name, safe="")  # which leaves no wildcard
+        self.notes = queues.thing(f"notes/{self._tail}")
         self._lock = threading.Lock()
         if (version := self.notes.get("version", VERSION)) > VERSION:
             raise StorageError(
@@ -78,10 +78,18 @@ class Queue:
                 " upgrade thinghistory"
             )
 
+    @cached_property
+    def waiting(self) -> Consumer:
+        return self._queues.consumer(f"queue/{self._tail}")
+
+    @cached_property
+    def aside(self) -> Consumer:
+        return self._queues.consumer(f"aside/{self._tail}")
+
     def open(self) -> None:
         """Makes the queue if it is new, and finishes a `resend` that was interrupted."""
-        for consumer in self.waiting, self.aside:
-            self._queues.register(consumer.token, token=consumer.token)
+        for token in f"queue/{self._tail}", f"aside/{self._tail}":
+            self._queues.register(token, token=token)
         if self.notes.get("version") is None:
             self.note(version=VERSION)
         self.aside.clear_history(through=self.notes.get("resent", 0))
@@ -128,7 +136,7 @@ class Queue:
     def _clearing(self, through: int | None) -> Iterator[HistoryBatch]:
         """Pages of what is set aside now. Each is cleared when the next is asked for."""
         with self._lock:
-            last = self.aside.status()["sequence"] if through is None else through
+            last = self.aside.status()["sequence"] if through is None else checked_count(through, "through")
             while page := read_through(self.aside, _PAGE, last):
                 yield page
                 self.aside.clear_history(through=int(page.sequences[-1]))
