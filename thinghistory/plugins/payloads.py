@@ -46,13 +46,17 @@ def _value(text: str) -> Any:
     if text.startswith("{"):
         return _decode(text)
     if number := _NUMBER.fullmatch(text):
-        return whole_or_text(text) if number["whole"] else float(text)
+        return _number(number)
     if text.startswith(("[", '"')):
         try:
             return _decode(text)
         except json.JSONDecodeError:  # such as a log line that starts with [INFO]
             return text
     return _WORDS.get(text.lower(), text)
+
+
+def _number(match: re.Match[str]) -> int | float | str:
+    return whole_or_text(match[0]) if match["whole"] else float(match[0])
 
 
 def _flat(fields: dict[str, Any]) -> dict[str, Any]:
@@ -76,10 +80,11 @@ def _leaves(nested: dict[str, Any] | list[Any], prefix: str, depth: int) -> Iter
 def stamp_ns(stamp: Any, zone: tzinfo | None, now_ns: int) -> int:
     """ISO 8601, or a count of seconds, milliseconds, microseconds or nanoseconds since 1970."""
     if isinstance(stamp, str) and (number := _NUMBER.fullmatch(stamp)):
-        stamp = whole_or_text(stamp) if number["whole"] else float(stamp)
+        stamp = _number(number)
     if isinstance(stamp, str):
         time = _written_ns(stamp, zone, now_ns)
     elif type(stamp) in (int, float) and 0 < stamp < 2**63:
+        # The ranges of the four units do not overlap: the finest that gives 2001 or later is the one.
         unit = next((unit for unit in (1, 10**3, 10**6) if stamp * unit >= EARLIEST * SECOND), SECOND)
         time = stamp * unit if type(stamp) is int else round(stamp * unit / 1000) * 1000
     else:

@@ -38,7 +38,8 @@ class Settings(Mapping[str, Any]):
 
     def only(self, *known: str) -> None:
         """Refuses any other key."""
-        for key in self._values.keys() - map(_spelling, known):
+        if unknown := self._values.keys() - map(_spelling, known):
+            key = min(unknown)
             hint = f"did you mean {nearest(key, known)!r}?" if known else "there are none"
             raise InvalidValueError(f"{self.where(key[:60])} is not a known key: {hint}")
 
