@@ -11,6 +11,7 @@ files must stay flat. The broker gets SIGTERM, since Mosquitto loses what it has
 import argparse
 import json
 import multiprocessing
+import os
 import random
 import shutil
 import sqlite3
@@ -26,9 +27,9 @@ from datetime import datetime
 from pathlib import Path
 
 import httpx
-import psutil
 from paho.mqtt.client import CallbackAPIVersion, Client
 
+from benchmarks import soak_gauge
 from tests.forwarding.helpers import Listener
 from tests.plugins.broker import Broker
 from tests.server.helpers import COMMAND, Process, client_for, eventually, free_port
@@ -38,7 +39,17 @@ WINDOW = 10  # seconds
 LATE = 0.02  # of the values, by up to a minute
 TICK = 0.2
 SETTLING_SECONDS = 120
-ALLOWED_GROWTH = {"MB": 15, "threads": 4, "files": 8}
+LOOK_SECONDS = 4
+MOST_SQLITE_MB = 28  # the caches of its writer and of five readers
+ALLOWED_GROWTH = {
+    "other resident MB": 6,
+    "other allocated MB": 1,
+    "small objects": 4000,
+    "threads": 1,
+    "files": 3,
+}
+KEYS_A_MINUTE = 2 * 60 / TICK  # the idempotency keys, which are kept for a day
+KEY_COST = {"other resident MB": 0.000_25, "other allocated MB": 0.000_12, "small objects": 2}
 
 
 def service_config(broker, listener_url):
@@ -55,7 +66,10 @@ def service_config(broker, listener_url):
             {"token": "forwarded", "things": "*", "parameters": windows},
             {"token": "stalled", "things": "*", "parameters": windows},
         ],
-        "plugins": [{"use": "mqtt", "url": broker.url, "topics": ["mqtt/#"], "time-field": "at"}],
+        "plugins": [
+            {"use": "mqtt", "url": broker.url, "topics": ["mqtt/#"], "time-field": "at"},
+            {"use": "gauge"},
+        ],
         "digests": [
             {
                 "name": "totals",
@@ -134,7 +148,9 @@ class Devices:
                 if thing.startswith("http"):
                     updates.append({"thing": thing, "values": {"v": serial}, "at": at / 1000})
                 else:
-                    self._mqtt.publish(thing, json.dumps({"v": serial, "at": at}), qos=1)
+                    self._mqtt.publish(
+                        thing, json.dumps({"v": serial, "at": at}), qos=2
+                    )  # no repeats from here
                     self._published += 1
             for path, body in ("/api/updates", updates), ("/api/aggregators?id=2", self.notes):
                 self._posts.append(self._posting.submit(self._post, path, body, str(len(self._posts))))
@@ -170,7 +186,7 @@ class Devices:
 
 
 def disturb(service, broker, listener, seconds):
-    """Gives the kills, and what the service used each second of its last life."""
+    """Gives the kills, and what the service used over its last life, by minute."""
     dice, began, kills, usage = random.Random(2), time.monotonic(), Counter(), []
     victims = {
         "service": (service.kill, service.start),
@@ -192,21 +208,28 @@ def disturb(service, broker, listener, seconds):
                 usage.clear()
                 due[name] = due[name] if due[name] < seconds / 3 else seconds
         assert service.process.poll() is None, "the service has ended by itself"
-        process = psutil.Process(service.process.pid)
-        megabytes = process.memory_info().rss >> 20
-        usage.append({"MB": megabytes, "threads": process.num_threads(), "files": process.num_fds()})
-        time.sleep(1)
+        gauge = service.client.get("/api/status").json()["plugins"][1]["details"]
+        usage.append(gauge | {"minute": (time.monotonic() - began) / 60})
+        time.sleep(LOOK_SECONDS)
     return kills, usage
 
 
 def growth_faults(usage):
-    """Compares the peak of the last quarter with that of the first half, which includes the warming up."""
-    quarters = [usage[len(usage) * i // 4 : len(usage) * (i + 1) // 4] for i in range(4)]
+    """Leaves a fifth for warming up, and compares the halves of the rest. Use rises until each checkpoint and
+    then falls, so it is the lows that show what stays."""
+    steady = usage[len(usage) // 5 :]
+    halves = steady[: len(steady) // 2], steady[len(steady) // 2 :]
+    minutes = halves[1][0]["minute"] - halves[0][0]["minute"]
+    print(f"The lows of two successive stretches of {minutes:.1f} minutes:")
     for name, allowed in ALLOWED_GROWTH.items():
-        peaks = [max(each[name] for each in quarter) for quarter in quarters]
-        print(f"{name}, peak in each quarter of the last life: {peaks}")
-        if peaks[-1] > max(peaks[:2]) + allowed:
-            yield f"{name} grew: {peaks}"
+        before, after = (min(each[name] for each in half) for half in halves)
+        allowed += KEY_COST.get(name, 0) * KEYS_A_MINUTE * minutes
+        print(f"{name}: {before:,.1f} and {after:,.1f}, where {allowed:,.1f} more is allowed")
+        if after > before + allowed:
+            yield f"{name} grew from {before:,.1f} to {after:,.1f}"
+    print(f"SQLite MB: {(caches := max(each['SQLite MB'] for each in usage)):.1f} at most")
+    if caches > MOST_SQLITE_MB:
+        yield f"SQLite took {caches:.1f} MB"
 
 
 def recorded(client):
@@ -224,7 +247,7 @@ def seconds_of(text):
 
 
 def tally(sent, copies):
-    """N, sum, min and max by thing and window. MQTT delivers at least once, so a value may count twice."""
+    """N, sum, min and max by thing and window. A kill may make one MQTT message count twice."""
     serials = defaultdict(list)
     for serial, (thing, at) in enumerate(sent):
         repeats = max(copies[serial], 1) if thing.startswith("mqtt") else 1
@@ -262,7 +285,7 @@ def mirrored(directory):
 
 
 def compare(service, listener, devices):
-    """What was found beside what was expected, by name; and counts worth telling."""
+    """What was found beside what was expected, by name, and the number of values recorded twice."""
     raw = list(recorded(service.client))
     copies = Counter(serial for serial, *_ in raw)
     expected, totals = tally(devices.sent, copies), defaultdict(lambda: [0, 0])
@@ -280,25 +303,23 @@ def compare(service, listener, devices):
         "forwarded order": in_order([each["sequence"] - 1 for each in forwarded], len(stalled)),
         "forwarded notes": in_order([each for each in messages if isinstance(each, int)], devices.notes),
     }
-    revised = sum("revised" in entry for entry in stalled)
-    counts = (
-        f"{len(expected):,} windows, {revised:,} revisions, {len(raw) - len(copies):,} values recorded twice"
-    )
-    return pairs, counts
+    return pairs, len(raw) - len(copies)
 
 
 def in_order(numbers, count):
     return dict(enumerate(numbers)), {number: number for number in range(count)}
 
 
-def tally_faults(service, listener, devices):
+def tally_faults(service, listener, devices, service_kills):
     deadline = time.monotonic() + SETTLING_SECONDS
     while True:
         time.sleep(2 * WINDOW)
-        pairs, counts = compare(service, listener, devices)
+        pairs, doubles = compare(service, listener, devices)
         if all(found == expected for found, expected in pairs.values()) or time.monotonic() > deadline:
             break
-    print(f"{len(devices.sent):,} values, {counts}, {devices.notes:,} messages")
+    print(f"{len(devices.sent):,} values, of which {doubles:,} were recorded twice")
+    if doubles > service_kills:
+        yield f"{doubles:,} values were recorded twice, in {service_kills} kills"
     for name, (found, expected) in pairs.items():
         wrong = sorted(key for key in {*found, *expected} if found.get(key) != expected.get(key))
         print(f"{name}: {len(expected):,} expected, {len(wrong):,} wrong")
@@ -317,7 +338,9 @@ def soak(folder, seconds, rate):
         broker, listener = stack.enter_context(Broker(folder)), ListenerProcess(folder)
         stack.callback(listener.kill)
         config = service_config(broker, f"http://127.0.0.1:{listener.port}/")
-        service = stack.enter_context(Process(folder / "data", config))
+        soak_gauge.install(folder)
+        path = os.pathsep.join(map(str, [folder, Path(__file__).parents[1]]))
+        service = stack.enter_context(Process(folder / "data", config, {"PYTHONPATH": path}))
         eventually(lambda: is_subscribed(service, broker))
         devices, stop = stack.enter_context(closing(Devices(service, broker, rate))), threading.Event()
         with ThreadPoolExecutor(1) as thread:
@@ -330,8 +353,9 @@ def soak(folder, seconds, rate):
         service.kill()
         service.start()
         devices.finish()
-        print("kills:", dict(kills + Counter(["service"])))
-        faults = [*growth_faults(usage), *tally_faults(service, listener, devices)]
+        kills["service"] += 1
+        print("kills:", dict(kills))
+        faults = [*growth_faults(usage), *tally_faults(service, listener, devices, kills["service"])]
         if status := service.stop():
             faults.append(f"the service stopped with the status {status}")
     if subprocess.run([*COMMAND, "verify", service.directory]).returncode:
