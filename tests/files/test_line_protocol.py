@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.files.helpers import typed, updates
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.formats.line_protocol import parse
+from thinghistory.formats.line_protocol import few_points, parse
 
 
 def test_every_type_comes_back_exactly():
@@ -92,6 +92,10 @@ points = st.tuples(
 )
 
 
+def by_thing(points):
+    return sorted(points, key=lambda point: point[0])
+
+
 def escaped(name):
     return re.sub("([ ,=])", r"\\\1", name)
 
@@ -110,10 +114,7 @@ def test_what_is_written_is_read(points):
         f"{thing} {','.join(f'{escaped(name)}={written(value)}' for name, value in fields.items())} {time}"
         for thing, time, fields in expected
     )
-    by_thing = [
-        sorted(found, key=lambda point: point[0]) for found in (updates(parse(text.encode())), expected)
-    ]
-    assert typed(by_thing[0]) == typed(by_thing[1])
+    assert typed(by_thing(updates(parse(text.encode())))) == typed(by_thing(expected))
 
 
 @settings(max_examples=200)
@@ -144,3 +145,33 @@ def test_tidy_text_means_the_same_as_with_a_comment(pieces):
         return typed(updates(tables)), bad
 
     assert outcome("".join(pieces)) == outcome("".join(pieces) + "\n# end")
+
+
+CELLS = st.sampled_from(
+    ["t", "FALSE", "-0", "+1.", ".5E3", "1e999", "9e99", "007i", "-0i", "5u", f"{2**63}i", "-1u", "x", "0"]
+) | st.sampled_from(['""', '"t"', '"a,b=1 5"', r'"\""', '"\n"'])
+FIELDS = st.tuples(st.sampled_from(["a", "b", "é", '"', r"\="]), CELLS | st.floats().map(repr)).map("=".join)
+LINES = st.tuples(
+    st.sampled_from(["m", "m", "m,z=1,a=2", "m=1", "#m", "\tm", "\ufeffm", r"m\ n"]),
+    st.lists(FIELDS, min_size=1, max_size=2).map(",".join),
+    st.sampled_from(["", "", " 0", " -5", "  5", " 1714557600", f" {2**63}"]),
+    st.sampled_from(["\n", "\r\n"]),
+).map("{0[0]} {0[1]}{0[2]}{0[3]}".format)
+
+
+@settings(max_examples=400)
+@given(st.lists(LINES, min_size=1, max_size=2), st.sampled_from(["ns", "s", "h"]))
+def test_few_points_are_what_the_columns_give(lines, precision):
+    data = "".join(lines).encode()
+    if points := few_points(data, precision):
+        expected = [(thing, 7 if at_ns is None else at_ns, values) for thing, values, at_ns in points]
+        found = updates(parse(data, precision, now_ns=7))
+        assert typed(by_thing(found)) == typed(by_thing(expected))
+
+
+def test_what_devices_usually_write_is_few_points():
+    data = 'air,room=living\\ room temp=-1.5e1,n=3i,on=true,état="ok, fine" 5\r\nm v=0\n'.encode()
+    assert few_points(data, "s") == [
+        ("air,room=living\\ room", {"temp": -15.0, "n": 3, "on": True, "état": "ok, fine"}, 5 * 10**9),
+        ("m", {"v": 0.0}, None),
+    ]

@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from influxdb_client import InfluxDBClient, Point, WritePrecision
 from influxdb_client.client.write_api import SYNCHRONOUS
@@ -12,9 +12,8 @@ from influxdb_client.rest import ApiException
 
 from tests.server.helpers import bearer, serving
 from thinghistory import Recorder, StorageError
-from thinghistory.formats.line_protocol import parse
-from thinghistory.server import lines
-from thinghistory.server.updates import tables_of
+from thinghistory.server import intake
+from thinghistory.server.updates import checked_updates
 
 T0 = 1_714_557_600  # 2024-05-01T10:00:00Z
 GOOD = {"thing": "a", "values": {"x": 1}}
@@ -99,40 +98,48 @@ def test_a_list_equals_its_updates_one_by_one(updates):
     with Recorder() as whole, Recorder() as singly:
         for recorder in whole, singly:
             recorder.register("*", token="all")
-        whole.extend(*tables_of(updates, 0))
+        whole.extend(*checked_updates(updates, 0).tables())
         for update in updates:
             singly.thing(update["thing"]).update(update["values"], at=update["at"])
         assert outcome(whole) == outcome(singly)
 
 
-CELLS = st.sampled_from(
-    ["t", "FALSE", "-0", "+1.", ".5E3", "1e999", "007i", "-5i", "5u", f"{2**63}i", "-1u", "x"]
-)
-FIELDS = st.lists(
-    st.tuples(st.sampled_from("abcd"), CELLS | st.floats().map(repr)).map("=".join), min_size=1, max_size=3
-)
-LINES = st.tuples(
-    st.sampled_from(["m", "m,z=1,a=2", "m=1", "#m", r"m\ n"]),
-    FIELDS.map(",".join),
-    st.sampled_from(["", " 0", "  -5", f" {T0}", f" {2**63}"]),
-).map("{0[0]} {0[1]}{0[2]}\n".format)
+@pytest.mark.parametrize("comment", ["", "# so not plain\n"])
+@pytest.mark.parametrize("key", ["", "k"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_lines_are_recorded_alike_whichever_way_they_take(served, comment, key, count):
+    body = comment + "".join(f'm,z=1,a=2 f=1.5,i={n}i,on=t,s="é, x=1" {T0 + n}\n' for n in range(count))
+    served.client.post("/write?precision=s", content=body, headers={"Idempotency-Key": key})
+    values = [{"f": 1.5, "i": n, "on": True, "s": "é, x=1"} for n in range(count)]
+    assert repr(recorded(served.recorder)) == repr(
+        [("m,a=2,z=1", (T0 + n) * 10**9, each) for n, each in enumerate(values)]
+    )
+    assert served.client.post("/write", content=f"{comment}a x=1\nb {'x' * 2000}=1").status_code == 400
+    assert served.recorder.things() == ["m,a=2,z=1"]
 
 
-@settings(max_examples=60)
-@given(LINES, st.sampled_from(["ns", "s", "h"]))
-def test_a_single_line_means_what_the_bulk_parser_says(line, precision):
-    assume(update := lines.update_in(line.encode(), precision))
-    with Recorder() as recorder:
-        recorder.extend(*parse(line.encode(), precision, now_ns=7))
-        [(thing, at_ns, values)] = recorded(recorder)
-    assert (thing, at_ns) == (update[0], 7 if update[2] is None else update[2])
-    assert repr(sorted(values.items())) == repr(sorted(update[1].items()))
+def test_more_properties_than_a_recorder_holds_are_refused_before_it_is_asked(served, monkeypatch):
+    def bodies(things, names):
+        updates = [{"thing": thing, "values": dict.fromkeys(names, 1)} for thing in things]
+        lines = "".join(f"{thing} {name}=1\n" for thing in things for name in names)
+        return [
+            served.client.post("/api/updates", json=updates if len(updates) > 1 else updates[0]),
+            served.client.post("/write", content="# not plain\n" + lines),
+        ]
+
+    monkeypatch.setattr(intake, "MAX_PROPERTIES", 6)
+    monkeypatch.setattr(intake, "PIECE", 20)
+    for answer in bodies("a", "abcdefgh") + bodies("ab", "abcd") + bodies("abcdefgh", "x"):
+        assert answer.status_code == 400
+        assert answer.json()["error"] == "a recorder holds 6 properties at most, and the request names 8"
+    assert served.recorder.things() == []
+    assert [answer.status_code for answer in bodies("ababab", "abc")] == [204, 204]
 
 
 @pytest.mark.parametrize("note", ["", ',note="two\nlines x=1"'])
 def test_a_body_parsed_in_pieces_is_still_one_write(served, monkeypatch, note):
-    monkeypatch.setattr(lines, "PIECE", 45)
-    body = "".join(f"m n={n}i{note * (n > 6)}\n" for n in range(20))
+    monkeypatch.setattr(intake, "PIECE", 45)
+    body = "# not plain\n" + "".join(f"m n={n}i{note * (n > 6)}\n" for n in range(20))
     refusal = served.client.post("/write", content=body + "oops")
     assert refusal.json() == {"error": f"line {body.count(chr(10)) + 1}: it has no fields"}
     served.client.post("/write", content=body)

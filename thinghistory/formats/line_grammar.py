@@ -14,12 +14,23 @@ TRUE = ["t", "T", "true", "True", "TRUE"]
 FALSE = ["f", "F", "false", "False", "FALSE"]
 OPEN_STRING = r'"(?:[^"\\]|\\(?s:.))*'
 FLOAT = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-VALUE = rf'(?:-?[0-9]+i|[0-9]+u|{FLOAT}|{"|".join(sorted(TRUE + FALSE, reverse=True))}|{OPEN_STRING}")'
+FLAG = "|".join(sorted(TRUE + FALSE, reverse=True))
+VALUE = rf'(?:-?[0-9]+i|[0-9]+u|{FLOAT}|{FLAG}|{OPEN_STRING}")'
 FIELD = rf"{NAME}={VALUE}"
 
 POINT = rf"{SERIES} +{FIELD}(?:,{FIELD})*(?: +-?[0-9]+)?"
 TIDY_POINTS = rf"^(?:{SERIES} {FIELD}(?:,{FIELD})*(?: -?[0-9]+)?\n)+$"  # no blank line, and no padding
 UNFINISHED_POINT = rf"(?m:^)[ \t]*{SERIES} +(?:{FIELD},)*{NAME}={OPEN_STRING}\z"
+
+# For `re` alone: points with no padding, no escape in a field and no number that could be out of range.
+PLAIN_FIELD = (
+    r"([^ ,=\\]+)=(?:(-?[0-9]{1,18})i"
+    rf'|(-?[0-9]{{1,99}}(?:\.[0-9]+)?(?:[eE][+-]?[0-9][0-9]?)?)|({FLAG})|"([^"\\]*)")'
+)
+PLAIN_POINT = (
+    rf"(?![#\t\r])(?P<series>{SERIES}) (?P<fields>{PLAIN_FIELD}(?:,{PLAIN_FIELD})*)"
+    r"(?: (?P<stamp>-?[0-9]{1,19}))?\r?"
+)
 
 
 def fault(line: str) -> str:

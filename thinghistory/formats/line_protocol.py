@@ -1,14 +1,16 @@
 """InfluxDB line protocol, parsed by columns: no Python runs per line or per value.
 
 The thing is the series key with its tags sorted, and the fields are its properties. Values keep their
-types exactly, and each thing's points keep their order.
+types exactly, and each thing's points keep their order. `few_points` spares a short text Polars' fixed cost.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
+import attrs
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -16,7 +18,7 @@ from numpy.typing import NDArray
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.rows import Rows
 from thinghistory.formats import line_grammar as grammar
-from thinghistory.formats.epochs import UNIT_NS, counted_ns
+from thinghistory.formats.epochs import LATEST_NS, UNIT_NS, counted_ns
 from thinghistory.formats.pivot import Cells, codes, pivot
 from thinghistory.formats.table import greatest_size
 
@@ -25,39 +27,80 @@ PRECISIONS = UNIT_NS | {"n": 1, "u": 10**3, "µ": 10**3, "m": 60 * 10**9, "h": 3
 OnBadLines = Callable[[pl.Series, str], None]
 
 _sorted_series = lru_cache(maxsize=16384)(grammar.sorted_series)
+_FLAGS = dict.fromkeys(grammar.TRUE, True) | dict.fromkeys(grammar.FALSE, False)
+_PLAIN_POINT, _PLAIN_FIELD = re.compile(grammar.PLAIN_POINT), re.compile(grammar.PLAIN_FIELD)
+
+
+class Point(NamedTuple):
+    thing: str
+    values: dict[str, Any]
+    at_ns: int | None
+
+
+@attrs.frozen
+class Points:
+    """Point `i` is of `things[thing_index[i]]` at `times[i]`, and has the `cells` of row `i`."""
+
+    things: list[str]
+    thing_index: NDArray[np.intp]
+    times: NDArray[np.datetime64]
+    cells: Cells
+
+    def tables(self) -> list[Rows]:
+        return pivot(self.things, self.thing_index, self.times, self.cells)
 
 
 def refuse(lines: pl.Series, cause: str) -> NoReturn:
     raise InvalidValueError(f"line {lines[0]}: {cause}")
 
 
-def parse(
+def parse(data: bytes, precision: str | None = "ns", **options: Any) -> list[Rows]:
+    """What `read` gives, for `Recorder.extend`."""
+    return read(data, precision, **options).tables()
+
+
+def read(
     data: bytes,
     precision: str | None = "ns",
     *,
     now_ns: int | None = None,
     first_line: int = 1,
     on_bad_lines: OnBadLines = refuse,
-) -> list[Rows]:
-    """The points in `data`, for `Recorder.extend`.
-
-    `precision` is the unit of the timestamps; with `None` their size tells it. A point with no timestamp
+) -> Points:
+    """`precision` is the unit of the timestamps; with `None` their size tells it. A point with no timestamp
     gets `now_ns`, and is bad without it. A bad line raises `InvalidValueError` with its number and the
     cause, unless `on_bad_lines` returns: then it is left out.
     """
     if precision is not None and precision not in PRECISIONS:
-        raise InvalidValueError(f"precision must be one of ns, us, ms, s, m and h, not {precision!r}")
+        raise InvalidValueError(f"precision must be one of ns, us, ms, s, m and h, not {precision!r:.60}")
     text, plain = _decode(data, first_line), b"\\" not in data and b'"' not in data
     if not plain or (points := _tidy_points(text, first_line)) is None:
         points = _split_points(_valid_lines(text, first_line, on_bad_lines))
-    if points.is_empty():
-        return []
     points = _stamped(points, precision, now_ns, on_bad_lines)
     cells = _cells(points, plain, on_bad_lines)
     thing_index, series = codes(points["series"])
     things: dict[str, int] = {}
     merged = np.array([things.setdefault(_sorted_series(key), len(things)) for key in series], np.intp)
-    return pivot(list(things), merged[thing_index], points["time"].to_numpy().view("M8[ns]"), cells)
+    return Points(list(things), merged[thing_index], points["time"].to_numpy().view("M8[ns]"), cells)
+
+
+def few_points(data: bytes, precision: str) -> list[Point] | None:
+    """The points, if each line is a `PLAIN_POINT`. All else, and so each error, is left to `read`."""
+    if not (unit := PRECISIONS.get(precision)):
+        return None
+    points = []
+    for line in _decode(data, 1).rstrip("\r\n").split("\n"):
+        if not (found := _PLAIN_POINT.fullmatch(line)):
+            return None
+        at_ns = int(found["stamp"]) * unit if found["stamp"] else None
+        if at_ns and abs(at_ns) > LATEST_NS:
+            return None
+        values = {
+            name: float(number) if number else int(whole) if whole else _FLAGS.get(flag, text)
+            for name, whole, number, flag, text in _PLAIN_FIELD.findall(found["fields"])
+        }
+        points.append(Point(_sorted_series(found["series"]), values, at_ns))
+    return points
 
 
 def _decode(data: bytes, first_line: int) -> str:

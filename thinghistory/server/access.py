@@ -17,6 +17,9 @@ from thinghistory.server.tokens import RIGHTS, Grant
 if TYPE_CHECKING:
     from thinghistory.server.service import Service
 
+SCHEME = "token"  # its name in the OpenAPI description
+KEY_MEANING = "A request that repeats this key within 24 hours changes nothing."
+
 
 def service_of(request: Request) -> "Service":
     service: Service = request.app.state.service
@@ -29,20 +32,25 @@ def require(grant: Grant, right: str) -> None:
         raise Refusal(403, f"this needs a token with the scope {enough}, and this one has {grant.scope}")
 
 
+def admit(request: Request, right: str | None) -> Grant:
+    """What the request's token allows, which must include `right`."""
+    secret = _secret(request.headers.get("authorization", ""))
+    grant = service_of(request).keyring.find(secret)
+    if grant is None:
+        cause = "the token is not known" if secret else "send the header Authorization: Bearer TOKEN"
+        raise Refusal(401, cause, {"WWW-Authenticate": "Bearer"})
+    if right:
+        require(grant, right)
+    return grant
+
+
 class _Needs(HTTPBearer):
     def __init__(self, right: str | None) -> None:
-        super().__init__(scheme_name="token")
+        super().__init__(scheme_name=SCHEME)
         self._right = right
 
     async def __call__(self, request: Request) -> Grant:  # type: ignore[override]
-        secret = _secret(request.headers.get("authorization", ""))
-        grant = service_of(request).keyring.find(secret)
-        if grant is None:
-            cause = "the token is not known" if secret else "send the header Authorization: Bearer TOKEN"
-            raise Refusal(401, cause, {"WWW-Authenticate": "Bearer"})
-        if self._right:
-            require(grant, self._right)
-        return grant
+        return admit(request, self._right)
 
 
 def _secret(header: str) -> str:
@@ -68,6 +76,4 @@ MayWrite = Annotated[Grant, Depends(_Needs("write"))]
 MaySend = Annotated[Grant, Depends(_Needs("send"))]
 MayAdminister = Annotated[Grant, Depends(_Needs("admin"))]
 
-IdempotencyKey = Annotated[
-    str | None, Header(description="A request that repeats this key within 24 hours changes nothing.")
-]
+IdempotencyKey = Annotated[str | None, Header(description=KEY_MEANING)]

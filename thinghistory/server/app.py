@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from importlib.metadata import version
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from thinghistory.server import (
@@ -28,14 +28,32 @@ def create_app(service: Service) -> FastAPI:
         default_response_class=Response,
         redirect_slashes=False,
         responses=problems.RESPONSES,
+        exception_handlers=dict.fromkeys(problems.KINDS, problems.answer),
     )
     app.state.service, app.state.stopping = service, asyncio.Event()
-    problems.install(app)
+    app.add_middleware(_DirectWrites)
     app.add_middleware(PlainQueries)
     app.add_middleware(_Counting, answers=service.answers)
     for routes in write_routes, consumer_routes, forwarding_routes, read_routes, rpc_routes, status_routes:
         app.include_router(routes.router)
     return app
+
+
+class _DirectWrites:
+    """Calls the write routes itself: FastAPI's routing and parameters cost several times a small write."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "POST" or not (route := write_routes.BY_PATH.get(scope["path"])):
+            return await self._app(scope, receive, send)
+        request = Request(scope, receive)
+        try:
+            response = await route(request)
+        except problems.KINDS as error:
+            response = await problems.answer(request, error)
+        return await response(scope, receive, send)
 
 
 class _Counting:

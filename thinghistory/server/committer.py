@@ -6,13 +6,13 @@ No read or digest can take that thread, and a write is answered only once it is 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
 
 from thinghistory.core.errors import StorageError
 from thinghistory.recording.recorder import Recorder
 
-T = TypeVar("T")
-Outcome = tuple[Any, Exception | None]
+Change = Callable[[], object]
+
+_TURNS = 4  # of the event loop, in which a request that has arrived is read and joins those that wait
 
 
 class Committer:
@@ -20,39 +20,46 @@ class Committer:
         self.failing = False  # the directory refused the last write
         self._recorder = recorder
         self._thread = ThreadPoolExecutor(1, "thinghistory writes")
-        self._waiting: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []
+        self._waiting: list[tuple[Change, asyncio.Future[None]]] = []
         self._task: asyncio.Task[None] | None = None
 
-    async def commit(self, write: Callable[[], T]) -> T:
-        """The result of `write`, once it is synced."""
-        answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append((write, answer))
+    async def commit(self, change: Change) -> None:
+        """Returns once `change` has been called and synced, or raises what either of those did."""
+        answer: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting.append((change, answer))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._drain())
-        return await answer
+        await answer
 
     async def _drain(self) -> None:
         while self._waiting:
-            writes, answers = zip(*self._waiting, strict=True)
+            for _ in range(_TURNS):  # a sync costs as much as several requests, so it pays to share it
+                await asyncio.sleep(0)
+            changes, answers = zip(*self._waiting, strict=True)
             self._waiting = []
-            outcomes = await asyncio.get_running_loop().run_in_executor(self._thread, self._write, writes)
-            for answer, (result, error) in zip(answers, outcomes, strict=True):
-                if not answer.cancelled():
-                    answer.set_exception(error) if error else answer.set_result(result)
+            errors = await asyncio.get_running_loop().run_in_executor(self._thread, self._write, changes)
+            for answer, error in zip(answers, errors, strict=True):
+                if answer.cancelled():
+                    continue
+                if error:
+                    answer.set_exception(error)
+                else:
+                    answer.set_result(None)
 
-    def _write(self, writes: tuple[Callable[[], Any], ...]) -> list[Outcome]:
-        outcomes = [_attempt(write) for write in writes]
-        if unsynced := _attempt(self._recorder.sync)[1]:
-            outcomes = [(None, error or unsynced) for _, error in outcomes]
-        self.failing = any(isinstance(error, StorageError) for _, error in outcomes)
-        return outcomes
+    def _write(self, changes: tuple[Change, ...]) -> list[Exception | None]:
+        errors = [_error_of(change) for change in changes]
+        if unsynced := _error_of(self._recorder.sync):
+            errors = [error or unsynced for error in errors]
+        self.failing = any(isinstance(error, StorageError) for error in errors)
+        return errors
 
     def close(self) -> None:
         self._thread.shutdown()
 
 
-def _attempt(call: Callable[[], Any]) -> Outcome:
+def _error_of(change: Change) -> Exception | None:
     try:
-        return call(), None
+        change()
     except Exception as error:
-        return None, error
+        return error
+    return None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
@@ -11,9 +11,11 @@ from starlette.requests import ClientDisconnect
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError, ThingHistoryError, UnknownTokenError
 
-PROBLEM_SCHEMA = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+KINDS = HTTPException, RequestValidationError, ClientDisconnect, ThingHistoryError, OSError
+
+_SCHEMA = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
 RESPONSES: dict[int | str, dict[str, Any]] = {
-    status: {"description": meaning, "content": {"application/json": {"schema": PROBLEM_SCHEMA}}}
+    status: {"description": meaning, "content": {"application/json": {"schema": _SCHEMA}}}
     for status, meaning in {
         "4XX": "The request is at fault, and nothing of it is recorded.",
         "503": "The disk is full, a database is down or the service is stopping. Try again.",
@@ -25,12 +27,7 @@ class Refusal(HTTPException):
     """An answer with a status of the route's choosing."""
 
 
-def install(app: FastAPI) -> None:
-    for kind in HTTPException, RequestValidationError, ClientDisconnect, ThingHistoryError, OSError:
-        app.add_exception_handler(kind, _answer)
-
-
-async def _answer(request: Request, error: Exception) -> Response:
+async def answer(request: Request, error: Exception) -> Response:
     status, cause, headers = _judge(error)
     cause = cause.encode(errors="backslashreplace").decode()
     body = {"error": cause}

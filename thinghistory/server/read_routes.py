@@ -9,15 +9,15 @@ import orjson
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from thinghistory.core.batch import jsonable
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.hints import nearest
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.times import zone
+from thinghistory.core.times import to_text, zone
 from thinghistory.formats.writing import csv_pieces
 from thinghistory.server import schemas
 from thinghistory.server.access import MayRead, service_of
 from thinghistory.server.bodies import gives, json_response
-from thinghistory.server.inside import current_values
 from thinghistory.server.instants import query_instant
 from thinghistory.server.paging import Cursor, page
 from thinghistory.server.problems import Refusal
@@ -48,13 +48,16 @@ def list_things(
 ) -> Response:
     """Things in the order of their names, each with its current values and the time of the newest."""
     _only(request, "things", "search", "after", "limit")
-    recorder, wanted = service_of(request).recorder, search.casefold()
-    names = [name for name in recorder.things(things or "*") if wanted in name.casefold()]
-    rest = names[bisect.bisect_right(names, after) :]
-    following = _link(request, after=rest[limit - 1]) if len(rest) > limit else None
-    return json_response(
-        {"things": current_values(recorder, rest[:limit]), "total": len(names), "next": following}
-    )
+    current, wanted = service_of(request).recorder.current(things or "*"), search.casefold()
+    names = current.things.tolist()
+    found = [row for row, name in enumerate(names) if wanted in name.casefold()]
+    rest = found[bisect.bisect_right(found, after, key=names.__getitem__) :]
+    shown = [
+        {"thing": entry.thing, "time": to_text(entry.time_ns), "values": jsonable(entry.values)}
+        for entry in current[np.array(rest[:limit], np.intp)]
+    ]
+    following = _link(request, after=shown[-1]["thing"]) if len(rest) > limit else None
+    return json_response({"things": shown, "total": len(found), "next": following})
 
 
 @router.get(

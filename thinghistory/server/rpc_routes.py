@@ -11,7 +11,6 @@ from thinghistory.core.hints import nearest
 from thinghistory.server import schemas
 from thinghistory.server.access import AnyToken, IdempotencyKey, once, require, service_of
 from thinghistory.server.bodies import gives, json_response, parse_json, read_body, takes
-from thinghistory.server.inside import remembers
 from thinghistory.server.rpc_methods import METHODS, logged
 from thinghistory.server.service import Service
 from thinghistory.server.tokens import Grant
@@ -106,7 +105,7 @@ def _log_once(service: Service, params: dict[str, Any], key: str) -> dict[str, A
     """The key is noted after the event, so a kill between the two can repeat an event but never lose one."""
     recorder = service.recorder
     with _logging:
-        if not remembers(recorder, key):
+        if not recorder.remembers(key):
             METHODS["log"].call(recorder.store, params)
             recorder.extend(once=key)
     recorder.sync()

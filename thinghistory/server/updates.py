@@ -1,6 +1,6 @@
-"""JSON updates, checked and made into tables for the recorder. Each thing's updates keep their order."""
+"""Updates as Python objects: those of a JSON body are checked, and many are laid out in columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from operator import itemgetter
 from typing import Any
@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.names import checked_name
-from thinghistory.core.rows import Rows
-from thinghistory.formats.pivot import Cells, pivot
+from thinghistory.core.table import edges_from, spread
+from thinghistory.core.times import instants_ns
+from thinghistory.formats.line_protocol import Point, Points
+from thinghistory.formats.pivot import Cells, Index
 from thinghistory.server.instants import body_ns
 
 _FIELDS = frozenset(("thing", "values", "at"))
 _SHAPE = 'an object with "thing", "values" and, if you like, "at"'
 
 
-def checked_update(update: Any, path: str) -> tuple[str, dict[str, Any], int | None]:
-    """The thing, the values and the time."""
+def checked_update(update: Any, path: str) -> Point:
     if not isinstance(update, dict):
         raise InvalidTypeError(f"{path} must be {_SHAPE}")
     for field in update.keys() - _FIELDS:
@@ -28,43 +29,63 @@ def checked_update(update: Any, path: str) -> tuple[str, dict[str, Any], int | N
         raise InvalidTypeError(f'{path} needs "values", an object of property names and values')
     at = update.get("at")
     thing = checked_name(update.get("thing"), f'the "thing" of {path}')
-    return thing, update["values"], None if at is None else body_ns(at, f'the "at" of {path}')
+    return Point(thing, update["values"], None if at is None else body_ns(at, f'the "at" of {path}'))
 
 
-def tables_of(updates: list[Any], now_ns: int) -> list[Rows]:
+def checked_updates(updates: list[Any], now_ns: int) -> Points:
+    """They are checked in bulk, and one by one only to name the fault."""
     try:
-        things, values, times = _columns(updates, now_ns)
-    except (AttributeError, KeyError, TypeError, ValueError):
+        things, values = list(map(itemgetter("thing"), updates)), list(map(itemgetter("values"), updates))
+        if not _FIELDS.issuperset(chain.from_iterable(updates)) or set(map(type, values)) - {dict}:
+            raise ValueError
+        for thing in set(things):
+            checked_name(thing, "thing")
+        times = _times([update.get("at") for update in updates], now_ns)
+    except (KeyError, TypeError, ValueError):
         for number, update in enumerate(updates):
             checked_update(update, f"update {number}")
         raise
-    thing_index, distinct_things = _codes(things)
-    name_index, names = _codes(list(chain.from_iterable(values)))
-    rows = np.repeat(np.arange(len(values)), np.fromiter(map(len, values), np.intp, len(values)))
-    parts = list(_by_type(list(chain.from_iterable(map(dict.values, values)))))
-    return pivot(distinct_things, thing_index, times.view("M8[ns]"), Cells(names, rows, name_index, parts))
+    return _laid_out(things, values, times)
 
 
-def _columns(updates: list[Any], now_ns: int) -> tuple[list[str], list[dict[str, Any]], NDArray[np.int64]]:
-    """Raises, with no useful message, wherever `checked_update` would."""
-    things, values = list(map(itemgetter("thing"), updates)), list(map(itemgetter("values"), updates))
-    stamps = [update.get("at") for update in updates]
-    if not _FIELDS.issuperset(chain.from_iterable(updates)) or set(map(type, values)) - {dict}:
-        raise ValueError
-    if bool in map(type, stamps):  # True would pass for the 1 that it equals
+def gathered(points: Sequence[Point], now_ns: int) -> Points:
+    things, values, stamps = zip(*points, strict=True)
+    return _laid_out(things, values, np.array([now_ns if at is None else at for at in stamps], np.int64))
+
+
+def _times(stamps: list[Any], now_ns: int) -> NDArray[np.int64]:
+    types = set(map(type, stamps))
+    if types <= {int, float}:
+        return instants_ns(stamps)
+    if bool in types:  # True would pass for the 1 that it equals
         raise TypeError
-    for thing in set(things):
-        checked_name(thing, "thing")
     times = {at: now_ns if at is None else body_ns(at, "at") for at in set(stamps)}
-    return things, values, np.fromiter(map(times.__getitem__, stamps), np.int64, len(stamps))
+    return np.fromiter(map(times.__getitem__, stamps), np.int64, len(stamps))
 
 
-def _codes(items: list[Any]) -> tuple[NDArray[np.intp], list[Any]]:
+def _laid_out(things: Sequence[str], values: Sequence[dict[str, Any]], times: NDArray[np.int64]) -> Points:
+    """Most updates have the same names as others, so names are looked up for each shape, not each cell."""
+    thing_index, distinct_things = _codes(things)
+    shape_index, shapes = _codes(list(map(tuple, values)))
+    name_index, names = _codes(list(chain.from_iterable(shapes)))
+    widths = np.fromiter(map(len, shapes), np.intp, len(shapes))
+    rows = np.repeat(np.arange(len(values)), widths[shape_index])
+    slots = spread(edges_from(widths)[shape_index], widths[shape_index])
+    parts = list(_by_type(list(chain.from_iterable(map(dict.values, values)))))
+    return Points(
+        distinct_things, thing_index, times.view("M8[ns]"), Cells(names, rows, name_index[slots], parts)
+    )
+
+
+def _codes(items: Sequence[Any]) -> tuple[Index, list[Any]]:
+    """For each item its index among the distinct ones, and those."""
+    if items and items.count(items[0]) == len(items):
+        return np.zeros(len(items), np.intp), [items[0]]
     numbers = dict(zip(dict.fromkeys(items), count()))
     return np.fromiter(map(numbers.__getitem__, items), np.intp, len(items)), list(numbers)
 
 
-def _by_type(cells: list[Any]) -> Iterator[tuple[NDArray[np.intp], NDArray[Any]]]:
+def _by_type(cells: list[Any]) -> Iterator[tuple[Index, NDArray[Any]]]:
     type_index, types = _codes(list(map(type, cells)))
     objects = np.fromiter(cells, object, len(cells))
     for number, kind in enumerate(types):

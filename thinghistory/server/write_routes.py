@@ -1,49 +1,48 @@
-"""How devices write: JSON, and InfluxDB line protocol. A request is recorded whole or not at all."""
+"""How devices write: JSON, and InfluxDB line protocol. A request is recorded whole or not at all.
+
+These routes take nothing but the request, so that `app.py` can call them with no framework between.
+"""
 
 import asyncio
-import time
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 
-from thinghistory.core.rows import Rows
-from thinghistory.formats import line_protocol
-from thinghistory.server import lines, schemas, updates
-from thinghistory.server.access import IdempotencyKey, MayWrite, once, service_of
-from thinghistory.server.bodies import parse_json, read_body, takes
+from thinghistory.formats.line_protocol import PRECISIONS, Point
+from thinghistory.server import intake, schemas
+from thinghistory.server.access import KEY_MEANING, SCHEME, MayWrite, admit, once, service_of
+from thinghistory.server.bodies import read_body, takes
 
 router = APIRouter(tags=["writing"])
 
 SMALL = 4096  # bytes that take less time to parse than to hand to a thread
 
-Precision = Annotated[str, Query(json_schema_extra={"enum": list(line_protocol.PRECISIONS)})]
+_KEY = {"name": "idempotency-key", "in": "header", "schema": schemas.TEXT, "description": KEY_MEANING}
+_PRECISION = {"name": "precision", "in": "query", "schema": {"enum": list(PRECISIONS), "default": "ns"}}
+_GUARDED: dict[str, Any] = {"security": [{SCHEME: []}]}
+_UPDATES = takes(schemas.UPDATES) | _GUARDED | {"parameters": [_KEY]}
+_LINES = takes(schemas.LINES, "text/plain") | _GUARDED | {"parameters": [_KEY, _PRECISION]}
 
 
-@router.post("/api/updates", status_code=204, openapi_extra=takes(schemas.UPDATES))
-async def write_updates(
-    request: Request, grant: MayWrite, idempotency_key: IdempotencyKey = None
-) -> Response:
+@router.post("/api/updates", status_code=204, openapi_extra=_UPDATES)
+async def write_updates(request: Request) -> Response:
     """Records one update, or a list of them. The answer comes once they are on disk."""
-    body, key = await read_body(request), once(grant, idempotency_key)
-    given = parse_json(body) if len(body) <= SMALL else await asyncio.to_thread(parse_json, body)
-    if not isinstance(given, list):
-        update, given = updates.checked_update(given, "the update"), [given]
-        if not key:
-            return await _update(request, *update)
-    return await _extend(request, lambda: updates.tables_of(given, time.time_ns()), key)
+    key, body = _admitted(request), await read_body(request)
+    write = intake.from_json(body) if len(body) <= SMALL else await asyncio.to_thread(intake.from_json, body)
+    return await _record(request, write, key)
 
 
-@router.post("/write", status_code=204, openapi_extra=takes(schemas.LINES, "text/plain"))
-@router.post("/api/v2/write", status_code=204, openapi_extra=takes(schemas.LINES, "text/plain"))
-async def write_lines(
-    request: Request, grant: MayWrite, precision: Precision = "ns", idempotency_key: IdempotencyKey = None
-) -> Response:
+@router.post("/write", status_code=204, openapi_extra=_LINES)
+@router.post("/api/v2/write", status_code=204, openapi_extra=_LINES)
+async def write_lines(request: Request) -> Response:
     """Records InfluxDB line protocol. The series key is the thing. `db`, `org` and `bucket` are ignored."""
-    body, key = await read_body(request), once(grant, idempotency_key)
-    if not key and (update := lines.update_in(body, precision)):
-        return await _update(request, *update)
-    return await _extend(request, lambda: lines.tables_of(body, precision, time.time_ns()), key)
+    key, body = _admitted(request), await read_body(request)
+    precision = request.query_params.get("precision", "ns")
+    write = intake.from_few_lines(body, precision) if len(body) <= SMALL else None
+    return await _record(request, write or await asyncio.to_thread(intake.from_lines, body, precision), key)
+
+
+BY_PATH = {"/api/updates": write_updates, "/write": write_lines, "/api/v2/write": write_lines}
 
 
 @router.get("/ping", status_code=204)
@@ -52,14 +51,22 @@ async def ping(grant: MayWrite) -> Response:
     return Response(status_code=204, headers={"X-Influxdb-Version": "thinghistory"})
 
 
-async def _update(request: Request, name: str, values: dict[str, Any], at_ns: int | None) -> Response:
-    """Far quicker than a table of one row, but it cannot note a key."""
+def _admitted(request: Request) -> str | None:
+    """Checks the token, and gives the recorder's key for the request, if it has an `Idempotency-Key`."""
+    return once(admit(request, "write"), request.headers.get("idempotency-key"))
+
+
+async def _record(request: Request, write: intake.Write, key: str | None) -> Response:
     service = service_of(request)
-    await service.commit(lambda: service.recorder.thing(name).update(values, at_ns=at_ns))
-    return Response(status_code=204)
+    recorder = service.recorder
 
+    def record() -> None:
+        if not isinstance(write, Point):
+            recorder.extend(*write, once=key)
+        elif key:  # which only `extend` can note
+            recorder.extend(*intake.as_tables([write]), once=key)
+        else:
+            recorder.thing(write.thing).update(write.values, at_ns=write.at_ns)
 
-async def _extend(request: Request, parse: Callable[[], list[Rows]], key: str | None) -> Response:
-    service, tables = service_of(request), await asyncio.to_thread(parse)
-    await service.commit(lambda: service.recorder.extend(*tables, once=key))
+    await service.commit(record)
     return Response(status_code=204)
