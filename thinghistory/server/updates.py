@@ -1,5 +1,6 @@
 """Updates as Python objects: those of a JSON body are checked, and many are laid out in columns."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from operator import itemgetter
@@ -81,7 +82,7 @@ def _codes(items: Sequence[Any]) -> tuple[Index, list[Any]]:
     """For each item its index among the distinct ones, and those."""
     if items and items.count(items[0]) == len(items):
         return np.zeros(len(items), np.intp), [items[0]]
-    numbers = dict(zip(dict.fromkeys(items), count()))
+    numbers: defaultdict[Any, int] = defaultdict(count().__next__)
     return np.fromiter(map(numbers.__getitem__, items), np.intp, len(items)), list(numbers)
 
 
