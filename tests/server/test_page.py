@@ -14,7 +14,10 @@ from thinghistory import Rows
 from thinghistory.plugins.simulation import record_past
 
 MARKUP = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
-COLUMN = {"name": "label", "type": "text", "operation": "label", "key": "labela"}
+COLUMNS = [
+    {"name": "label", "type": "text", "operation": "label", "key": "labela"},
+    {"name": "serial", "type": "int", "operation": "maxvalue", "key": "serial"},
+]
 
 expect.set_options(timeout=30_000)
 
@@ -69,6 +72,8 @@ def test_it_asks_for_the_token_shows_live_values_and_outlasts_an_outage(page, se
     page.context.set_offline(False)
     expect(page.locator("#values strong").first).to_have_text("72.5")
     expect(page.get_by_role("alert")).to_be_empty()
+    page.route("**/api/things?*", lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"))
+    expect(page.get_by_role("alert")).to_contain_text("No answer from the service (status 502)")
 
 
 def test_charts_zoom_from_a_month_to_raw_samples(page, served):
@@ -109,7 +114,7 @@ def test_markup_stays_text_among_ten_thousand_things(page, tmp_path):
         "consumers": [{"token": MARKUP, "things": "sensor/*", "parameters": {"max_count": 9000}}],
         "aggregators": [{"name": "uplink", "entity-id": 1, "data-type": "json"}],
         "plugins": [{"use": "mqtt", "name": MARKUP, "url": f"mqtt://127.0.0.1:{free_port()}", "topics": "#"}],
-        "digests": [{"name": "labels", "frequency": 1, "columns": [COLUMN]}],
+        "digests": [{"name": "labels", "frequency": 1, "columns": COLUMNS}],
     }
     with serving(tmp_path, config) as served:
         names = [f"sensor/{number:05}" for number in range(10_000)]
@@ -119,7 +124,7 @@ def test_markup_stays_text_among_ten_thousand_things(page, tmp_path):
         served.recorder.thing("<script>").update(
             {MARKUP: 1, "note": MARKUP, "x.Avg": 2, "__proto__": 3, "*": 4}
         )
-        served.recorder.store.log([MARKUP], {})
+        served.recorder.store.log([MARKUP], {"serial": 2**53 + 1})
         page.goto(f"{served.url}/#token={served.token}")
         expect(page.locator("#thing-name")).to_have_text("<script>")
         expect(page.locator("#things-note")).to_contain_text("100 of 10,001 things")
@@ -133,7 +138,7 @@ def test_markup_stays_text_among_ten_thousand_things(page, tmp_path):
         expect(consumers).to_have_text([MARKUP, "sensor/*", "none", "9,000", "2 h", "1,000"])
         expect(aggregators.first).to_have_text("uplink")
         expect(plugins.nth(1)).to_have_text("failing")
-        expect(digest).to_have_text([MARKUP])
+        expect(digest).to_have_text([MARKUP, "9,007,199,254,740,993"])
         expect(page.get_by_role("alert")).to_contain_text(f"Plug-in {MARKUP}: cannot connect")
 
         page.get_by_label("Find a thing").fill("R/0999")

@@ -7,13 +7,13 @@ export class Refused extends Error {}
 export const hasToken = () => Boolean(localStorage.getItem(KEY));
 export const keepToken = (token) => localStorage.setItem(KEY, token.trim());
 
-// An integer too large for a double keeps its digits.
-const exact = (_key, value, context) =>
+// For `get`: an integer too large for a double keeps its digits. Charts do without, as it slows parsing.
+export const exact = (_key, value, context) =>
   Number.isInteger(value) && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source)
     ? BigInt(context.source)
     : value;
 
-export async function get(path, query = {}) {
+export async function get(path, query = {}, reviver = undefined) {
   const pairs = Object.entries(query).flatMap(([key, value]) => [value].flat().map((each) => [key, each]));
   const token = localStorage.getItem(KEY) ?? "";
   if (!/^[!-~]+$/.test(token)) throw new Refused("the token is not known");
@@ -21,7 +21,8 @@ export async function get(path, query = {}) {
     headers: { Authorization: `Bearer ${token}` },
     signal: AbortSignal.timeout(60_000),
   });
-  const body = JSON.parse(await response.text(), path === "api/things" ? exact : undefined);
-  if (!response.ok) throw new ([401, 403].includes(response.status) ? Refused : Error)(body.error);
-  return body;
+  if (response.ok) return JSON.parse(await response.text(), reviver);
+  const { error } = await response.json().catch(() => ({})); // a proxy's own answer is no JSON
+  const cause = error ?? `status ${response.status}`;
+  throw [401, 403].includes(response.status) ? new Refused(cause) : new Error(cause);
 }

@@ -7,14 +7,22 @@ const style = (name) => getComputedStyle(document.body).getPropertyValue(name);
 
 // Plotly knows no time zones, so it is given what this browser's clock reads.
 const local = (ms) => new Date(ms - new Date(ms).getTimezoneOffset() * 60_000).toISOString().slice(0, -1);
-const instant = (text) => new Date(text.length > 10 ? text.replace(" ", "T").replace(/T\d\d$/, "$&:00") : `${text}T00:00`).getTime();
+
+// Plotly leaves off the end of a time where it is zero. A date alone would be read as UTC.
+function instant(text) {
+  const [date, time = "00"] = text.split(/[ T]/);
+  return new Date(`${date}T${time.includes(":") ? time : `${time}:00`}`).getTime();
+}
 
 // Splits a series where the device was silent for much longer than is usual for it.
 function stretches(points, [start, end]) {
   const steps = points.slice(1).map((point, index) => point.time - points[index].time);
   const longest = Math.max(10 * steps.toSorted((a, b) => a - b)[steps.length >> 1], (end - start) / 50);
   const found = [];
-  points.forEach((point, index) => (index && steps[index - 1] <= longest ? found.at(-1).push(point) : found.push([point])));
+  for (const [index, point] of points.entries()) {
+    if (index === 0 || steps[index - 1] > longest) found.push([]);
+    found.at(-1).push(point);
+  }
   return found;
 }
 
@@ -37,7 +45,10 @@ function lines({ kind, points }, range) {
   const band = {
     mode: "none",
     x: joined(parts, (part) => times([...part, ...part.toReversed()])),
-    y: joined(parts, (part) => [...part.map((point) => point.high), ...part.map((point) => point.low).reverse()]),
+    y: joined(parts, (part) => [
+      ...part.map((point) => point.high),
+      ...part.map((point) => point.low).reverse(),
+    ]),
     fill: "toself",
     fillcolor: style("--band"),
     hoverinfo: "skip",
@@ -45,19 +56,25 @@ function lines({ kind, points }, range) {
   return [band, line];
 }
 
-const bars = ({ points, size }) => [{
-  type: "bar",
-  x: times(points),
-  y: points.map((point) => point.y),
-  width: 0.75 * size,
-  xhoverformat: size === DAY ? "%a %e %b" : size > 60_000 ? "%e %b, from %H:00" : "",
-  marker: { color: style("--accent") },
-  hovertemplate: "%{y:,.6~r}<extra></extra>",
-}];
+const bars = ({ points, size }) => [
+  {
+    type: "bar",
+    x: times(points),
+    y: points.map((point) => point.y),
+    width: 0.75 * size,
+    xhoverformat: size === DAY ? "%a %e %b" : size > 60_000 ? "%e %b, from %H:00" : "",
+    marker: { color: style("--accent") },
+    hovertemplate: "%{y:,.6~r}<extra></extra>",
+  },
+];
 
 function layout(range, empty) {
   const axis = { gridcolor: style("--line"), zeroline: false, automargin: true, ticklabelstandoff: 5 };
-  const font = { color: style("--faint"), family: "system-ui, sans-serif", size: 0.8 * parseFloat(style("font-size")) };
+  const font = {
+    color: style("--faint"),
+    family: "system-ui, sans-serif",
+    size: 0.8 * parseFloat(style("font-size")),
+  };
   return {
     margin: { l: 48, r: 6, t: 8, b: 34 },
     paper_bgcolor: style("--card"),
@@ -65,9 +82,18 @@ function layout(range, empty) {
     font,
     showlegend: false,
     hovermode: "x unified",
-    xaxis: { ...axis, type: "date", range: range.map(local), showgrid: false, spikethickness: 1, tickangle: 0 },
+    xaxis: {
+      ...axis,
+      type: "date",
+      range: range.map(local),
+      showgrid: false,
+      spikethickness: 1,
+      tickangle: 0,
+    },
     yaxis: { ...axis, fixedrange: true, visible: !empty },
-    annotations: empty ? [{ text: "No numbers in this range", xref: "paper", yref: "paper", showarrow: false }] : [],
+    annotations: empty
+      ? [{ text: "No numbers in this range", xref: "paper", yref: "paper", showarrow: false }]
+      : [],
   };
 }
 
@@ -75,12 +101,20 @@ export class Chart {
   #plot = make("div", { class: "plot" });
   #note = make("span", { class: "faint note" });
   #button = make("button", { title: "Show a meter's consumption as bars" }, "Bars");
-  #observer = new ResizeObserver(() => this.#plot.data && this.#plot.offsetParent && Plotly.Plots.resize(this.#plot));
+  #observer = new ResizeObserver(
+    () => this.#plot.data && this.#plot.offsetParent && Plotly.Plots.resize(this.#plot),
+  );
   #onZoom;
 
   // `onZoom` gets the range that was dragged, or nothing after a double click.
   constructor(name, onZoom, onToggle) {
-    const caption = make("figcaption", { class: "bar" }, make("h3", { class: "clip" }, name), this.#note, this.#button);
+    const caption = make(
+      "figcaption",
+      { class: "bar" },
+      make("h3", { class: "clip" }, name),
+      this.#note,
+      this.#button,
+    );
     this.element = make("figure", { class: "card" }, caption, this.#plot);
     this.#button.addEventListener("click", onToggle);
     this.#onZoom = onZoom;
@@ -90,7 +124,10 @@ export class Chart {
   async draw(series, range) {
     const first = !this.#plot.data;
     const traces = series.kind === "bars" ? bars(series) : lines(series, range);
-    const edges = series.kind === "bars" ? series.points.flatMap(({ time }) => [time - series.size / 2, time + series.size / 2]) : [];
+    const edges =
+      series.kind === "bars"
+        ? series.points.flatMap(({ time }) => [time - series.size / 2, time + series.size / 2])
+        : [];
     const whole = [Math.min(range[0], ...edges), Math.max(range[1], ...edges)];
     await Plotly.react(this.#plot, traces, layout(whole, !series.points.length), {
       displayModeBar: false,

@@ -19,7 +19,8 @@ export function patch(parent, children) {
     else if (present.isEqualNode(wanted)) return;
     else if (present.nodeName !== wanted.nodeName || !wanted.tagName) present.replaceWith(wanted);
     else {
-      for (const name of present.getAttributeNames()) if (!wanted.hasAttribute(name)) present.removeAttribute(name);
+      for (const name of present.getAttributeNames())
+        if (!wanted.hasAttribute(name)) present.removeAttribute(name);
       for (const { name, value } of wanted.attributes) present.setAttribute(name, value);
       patch(present, [...wanted.childNodes]);
     }

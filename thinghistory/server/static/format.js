@@ -19,9 +19,24 @@ function scaled(amount, units) {
   return `${value(Number((amount / size).toFixed(amount < 10 * size ? 1 : 0)))} ${name}`;
 }
 
-export const bytes = (count) => scaled(count, [[1, "B"], [1e3, "kB"], [1e6, "MB"], [1e9, "GB"], [1e12, "TB"]]);
-export const span = (ms) => scaled(ms, [[1, "ms"], [SECOND, "s"], [MINUTE, "min"], [HOUR, "h"], [DAY, "d"]]);
-export const ago = (ms) => (Math.abs(ms) < 5 * SECOND ? "just now" : ms < 0 ? `in ${span(-ms)}` : `${span(ms)} ago`);
+export const bytes = (count) =>
+  scaled(count, [
+    [1, "B"],
+    [1e3, "kB"],
+    [1e6, "MB"],
+    [1e9, "GB"],
+    [1e12, "TB"],
+  ]);
+export const span = (ms) =>
+  scaled(ms, [
+    [1, "ms"],
+    [SECOND, "s"],
+    [MINUTE, "min"],
+    [HOUR, "h"],
+    [DAY, "d"],
+  ]);
+export const ago = (ms) =>
+  Math.abs(ms) < 5 * SECOND ? "just now" : ms < 0 ? `in ${span(-ms)}` : `${span(ms)} ago`;
 
 export const range = (start, end) =>
   new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" }).formatRange(start, end);

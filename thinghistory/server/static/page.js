@@ -10,16 +10,23 @@ import { change, readAddress } from "./view.js";
 const PAUSE = 1000;
 const MOST_ALERTS = 5;
 
-const showAlerts = (texts) => patch(byId("alerts"), texts.slice(0, MOST_ALERTS).map((text) => make("li", {}, text)));
+const showAlerts = (texts) =>
+  patch(
+    byId("alerts"),
+    texts.slice(0, MOST_ALERTS).map((text) => make("li", {}, text)),
+  );
 let reachedAt = null;
 let chartAlerts = [];
 
 // Runs `job` again and again, never twice at once. The function that it gives asks for a run now.
 function repeat(job) {
-  let [running, again, timer] = [false, false, 0];
+  let running = false;
+  let again = false;
+  let timer;
   return async function run() {
     clearTimeout(timer);
-    if ((again = running)) return;
+    again = running;
+    if (running) return;
     running = true;
     if (!document.hidden) await job();
     running = false;
@@ -29,7 +36,10 @@ function repeat(job) {
 
 const redraw = repeat(async () => {
   if (byId("content").hidden) return;
-  chartAlerts = await refreshCharts().then(() => [], (error) => [`The charts cannot be drawn: ${error.message}`]);
+  chartAlerts = await refreshCharts().then(
+    () => [],
+    (error) => [`The charts cannot be drawn: ${error.message}`],
+  );
 });
 
 const refresh = repeat(async () => {
@@ -53,7 +63,8 @@ const refresh = repeat(async () => {
 function askForToken(error) {
   const where = "The service keeps it in the file named token in its directory.";
   byId("sign-in-hint").textContent = hasToken() ? `That did not work: ${error.message}. ${where}` : where;
-  [byId("sign-in").hidden, byId("content").hidden] = [false, true];
+  byId("sign-in").hidden = false;
+  byId("content").hidden = true;
   showAlerts([]);
   byId("token").focus();
 }

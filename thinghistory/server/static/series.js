@@ -10,6 +10,12 @@ const WINDOWS = [
   ...[1, 2, 6].map((n) => n * HOUR),
   ...[1, 7, 28, 364].map((n) => n * DAY),
 ];
+const BARS = [
+  { size: DAY, unit: "day" },
+  { size: HOUR, unit: "hour" },
+  { size: MINUTE, unit: "minute" },
+  { size: SECOND, unit: "second" },
+];
 const MOST_WINDOWS = 400;
 const MOST_RAW = 1000;
 const timezone = Intl.DateTimeFormat().resolvedOptions().timeZone;
@@ -39,25 +45,41 @@ function points(entries, key, more = () => ({})) {
 
 export async function levels(thing, names, range) {
   const size = windowFor(range[1] - range[0]);
-  const windows = await read(thing, names, range, { sampling_window: `${size}ms`, compute: "avg,min,max,n", timezone });
+  const windows = await read(thing, names, range, {
+    sampling_window: `${size}ms`,
+    compute: "avg,min,max,n",
+    timezone,
+  });
   const found = new Map();
   for (const name of names) {
     const key = keyOf(name, [".Avg", ".Min", ".Max", ".N"]);
-    const rest = ({ values }) => ({ low: values[`${key}.Min`], high: values[`${key}.Max`], n: values[`${key}.N`] });
-    found.set(name, { kind: "band", note: `mean, min and max per ${span(size)}`, points: points(windows, `${key}.Avg`, rest) });
+    const rest = ({ values }) => ({
+      low: values[`${key}.Min`],
+      high: values[`${key}.Max`],
+      n: values[`${key}.N`],
+    });
+    found.set(name, {
+      kind: "band",
+      note: `mean, min and max per ${span(size)}`,
+      points: points(windows, `${key}.Avg`, rest),
+    });
   }
   const count = (name) => found.get(name).points.reduce((sum, point) => sum + point.n, 0);
   const few = names.filter((name) => count(name) && count(name) <= MOST_RAW);
   const samples = few.length ? await read(thing, few, range) : [];
-  for (const name of few) found.set(name, { kind: "raw", note: "raw samples", points: points(samples, name) });
+  for (const name of few)
+    found.set(name, { kind: "raw", note: "raw samples", points: points(samples, name) });
   return found;
 }
 
 export async function consumption(thing, names, range) {
   const length = range[1] - range[0];
-  const sizes = [[2 * DAY, DAY, "day"], [2 * HOUR, HOUR, "hour"], [2 * MINUTE, MINUTE, "minute"], [0, SECOND, "second"]];
-  const [, size, unit] = sizes.find(([least]) => length >= least);
-  const windows = await read(thing, names, range, { sampling_window: `${size}ms`, compute: "increase", timezone });
+  const { size, unit } = BARS.find(({ size }) => length >= 2 * size) ?? BARS.at(-1);
+  const windows = await read(thing, names, range, {
+    sampling_window: `${size}ms`,
+    compute: "increase",
+    timezone,
+  });
   const series = (name) => ({
     kind: "bars",
     note: `consumption per ${unit}`,

@@ -1,6 +1,6 @@
 // The chosen thing: its current values, and a chart for each chosen property over one shared range.
 
-import { get } from "./api.js";
+import { exact, get } from "./api.js";
 import { Chart } from "./chart.js";
 import { byId, clipped, make, onPick, patch } from "./dom.js";
 import * as format from "./format.js";
@@ -19,7 +19,8 @@ let dragging = false;
 const numeric = (name) => ["number", "boolean", "bigint"].includes(typeof values[name]);
 const charted = () => view.charts ?? Object.keys(values).filter(numeric).slice(0, FIRST_CHARTS);
 const barred = () => view.bars ?? Object.keys(values).filter((name) => METER.test(name));
-const toggled = (names, name) => (names.includes(name) ? names.filter((each) => each !== name) : [...names, name]);
+const toggled = (names, name) =>
+  names.includes(name) ? names.filter((each) => each !== name) : [...names, name];
 
 let go;
 
@@ -40,7 +41,7 @@ export function startThing(navigate) {
 
 export async function refreshValues() {
   const { thing } = view;
-  const { things } = thing ? await get("api/things", { things: thing }) : { things: [] };
+  const { things } = thing ? await get("api/things", { things: thing }, exact) : { things: [] };
   if (thing !== view.thing) return;
   const found = things.find((each) => each.thing === thing);
   values = found?.values ?? {};
@@ -48,10 +49,15 @@ export async function refreshValues() {
   byId("thing").hidden = !thing;
   byId("thing-name").textContent = thing;
   byId("shown-range").textContent = view.zoom ? format.range(...view.zoom) : age;
-  const button = (name, pressed, ...content) => make("button", { "data-pick": name, "aria-pressed": pressed }, ...content);
-  patch(byId("spans"), Object.keys(SPANS).map((span) => button(span, !view.zoom && span === view.span, span)));
+  const button = (name, pressed, ...content) =>
+    make("button", { "data-pick": name, "aria-pressed": pressed }, ...content);
+  patch(
+    byId("spans"),
+    Object.keys(SPANS).map((span) => button(span, !view.zoom && span === view.span, span)),
+  );
   const shown = new Set(charted());
-  const tile = ([name, value]) => button(name, shown.has(name), clipped("span", name, "faint"), clipped("strong", format.value(value)));
+  const tile = ([name, value]) =>
+    button(name, shown.has(name), clipped("span", name, "faint"), clipped("strong", format.value(value)));
   patch(byId("values"), Object.entries(values).slice(0, MOST_VALUES).map(tile));
 }
 
@@ -66,13 +72,20 @@ export async function refreshCharts() {
   const asBars = new Set(barred());
   const fetched = (source, some) => (some.length ? source(view.thing, some, range) : []);
   const found = await Promise.all([
-    fetched(levels, names.filter((name) => !asBars.has(name))),
-    fetched(consumption, names.filter((name) => asBars.has(name))),
+    fetched(
+      levels,
+      names.filter((name) => !asBars.has(name)),
+    ),
+    fetched(
+      consumption,
+      names.filter((name) => asBars.has(name)),
+    ),
   ]);
   if (wanted !== state() || dragging) return;
   drawn = { view: wanted, thing: view.thing, at: Date.now() };
   arrange(names);
-  for (const [name, series] of found.flatMap((each) => [...each])) await charts.get(name)?.draw(series, range);
+  for (const [name, series] of found.flatMap((each) => [...each]))
+    await charts.get(name)?.draw(series, range);
 }
 
 function arrange(names) {
@@ -83,7 +96,14 @@ function arrange(names) {
     }
   }
   for (const name of names.filter((name) => !charts.has(name))) {
-    charts.set(name, new Chart(name, (zoom = null) => go({ zoom }), () => go({ bars: toggled(barred(), name) })));
+    charts.set(
+      name,
+      new Chart(
+        name,
+        (zoom = null) => go({ zoom }),
+        () => go({ bars: toggled(barred(), name) }),
+      ),
+    );
     byId("charts").append(charts.get(name).element);
   }
 }

@@ -3,7 +3,15 @@
 import { keepToken } from "./api.js";
 import { DAY, HOUR, MINUTE } from "./format.js";
 
-export const SPANS = { "1m": MINUTE, "15m": 15 * MINUTE, "1h": HOUR, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY, "1y": 365 * DAY };
+export const SPANS = {
+  "1m": MINUTE,
+  "15m": 15 * MINUTE,
+  "1h": HOUR,
+  "24h": DAY,
+  "7d": 7 * DAY,
+  "30d": 30 * DAY,
+  "1y": 365 * DAY,
+};
 const LATEST = 8e12;
 
 // `zoom` is a fixed range, in place of the `span` up to now. `charts` and `bars` are null until chosen.
