@@ -4,12 +4,14 @@ Like InfluxDB with its default settings, it syncs each write before it answers.
 """
 
 import os
+import selectors
 import shutil
+import socket
 import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 
 import numpy as np
@@ -19,7 +21,7 @@ from paho.mqtt.client import CallbackAPIVersion, Client
 
 from tests.plugins.broker import Broker
 from tests.server.helpers import Process, eventually, free_port
-from thinghistory import Recorder
+from thinghistory import Recorder, Rows
 from thinghistory.plugins import Settings, load
 
 T0 = 1_714_557_600
@@ -36,6 +38,23 @@ def send(port, path, bodies, token="", clients=1):
 
     with ThreadPoolExecutor(clients) as pool:
         list(pool.map(post, [bodies[n::clients] for n in range(clients)]))
+
+
+def send_bare(port, path, bodies, token="", clients=1):
+    """`send` with next to no work in the client. `http.client` takes as long a request as InfluxDB does."""
+    head = f"POST {path} HTTP/1.1\r\nHost: x\r\n" + (f"Authorization: Token {token}\r\n" if token else "")
+    requests = [b"%bContent-Length: %d\r\n\r\n%b" % (head.encode(), len(body), body) for body in bodies]
+    unsent, answered = iter(requests), 0
+    with ExitStack() as stack, selectors.DefaultSelector() as selector:
+        for _ in range(clients):
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            selector.register(connection, selectors.EVENT_READ)
+            connection.sendall(next(unsent))
+        while answered < len(requests):
+            for ready, _ in selector.select():
+                answer, answered = ready.fileobj.recv(4096), answered + 1
+                assert answer.startswith(b"HTTP/1.1 204") and answer.endswith(b"\r\n\r\n")
+                ready.fileobj.sendall(next(unsent, b""))
 
 
 class Influx:
@@ -114,6 +133,8 @@ def as_json(updates):
         ("line protocol", 10, 10, 5000, 30, 4, "1x"),
         ("line protocol", 1000, 1, 5000, 60, 1, ""),
         ("line protocol", 10, 10, 1, 1000, 8, ""),
+        ("line protocol", 10, 10, 1, 2000, 64, ""),
+        ("line protocol", 10, 10, 5, 1000, 8, ""),
         ("JSON", 10, 10, 5000, 20, 1, ""),
         ("JSON", 10, 10, 1, 1000, 8, ""),
     ],
@@ -121,10 +142,11 @@ def as_json(updates):
 def test_intake(race, service, influx, kind, things, properties, size, count, clients, target):
     spell, path = (as_json, "/api/updates") if kind == "JSON" else (as_lines, "/api/v2/write")
     ours, theirs = (requests_of(each, things, properties, size, count) for each in (spell, as_lines))
+    post = send_bare if size < 10 else send
     race(
         f"{kind} over HTTP: {things:,} things of {properties}, {size:,} a request, {clients} at once",
-        lambda: send(service.port, path, next(ours), service.token, clients),
-        {"InfluxDB (lines)": lambda: send(influx.port, "/write?db=bench", next(theirs), clients=clients)},
+        lambda: post(service.port, path, next(ours), service.token, clients),
+        {"InfluxDB (lines)": lambda: post(influx.port, "/write?db=bench", next(theirs), clients=clients)},
         count=count * size * properties,
         target=target,
         rounds=ROUNDS,
@@ -169,6 +191,51 @@ def test_writes_beside_long_reads(service, report):
             waits.append(time.perf_counter() - began)
     assert [read.result().status_code for read in reads] == [200] * 3
     report("an HTTP write beside three reads of 3M samples", milliseconds(waits))
+
+
+READS = {
+    "the page's list of things": "/api/things?limit=100",
+    "all things' current values": "/api/things",
+    "the status": "/api/status",
+    "the history as JSON": "/api/history?limit=100000",
+    "the history as CSV": "/api/history?format=csv",
+    "the history in windows": "/api/history?sampling_window=1m&compute=avg,min,max,n",
+    "a poll of every update": "/api/consumers/all/history?max_count=0",
+}
+
+
+def read_times(directory, count):
+    """With `count` things of 10 properties and 10 updates, and a consumer for each tenth thing."""
+    names, rows = [f"plant/u{number}" for number in range(count)], np.arange(10 * count)
+    with Recorder(directory) as recorder:
+        for token, things in [("all", "*"), *zip(names[::10], names[::10], strict=True)]:
+            recorder.register(things, token=token)
+        recorder.extend(Rows(names, T0 + rows // count, {f"p{n}": rows / 4 for n in range(10)}, rows % count))
+    with Process(directory) as service:
+        return {
+            work: min(service.client.get(path).raise_for_status().elapsed.total_seconds() for _ in range(5))
+            for work, path in READS.items()
+        }
+
+
+def test_reads_of_ten_times_the_things(report, tmp_path):
+    few, many = (read_times(tmp_path / str(count), count) for count in (1000, 10_000))
+    for work in READS:
+        measured = f"{many[work] * 1000:.0f} ms, **{many[work] / few[work]:.1f}** times that for 1,000"
+        report(f"over HTTP, with 10,000 things: {work}", measured, "12")
+
+
+def test_too_many_properties_are_refused_quickly(service, report):
+    values = {f"p{number}": 1 for number in range(1_000_001)}
+    bodies = [
+        ("/api/updates", orjson.dumps({"thing": "a", "values": values})),
+        ("/api/updates", orjson.dumps([{"thing": "a", "values": values}])),
+        ("/write", as_lines([("a", values, 1)])),
+    ]
+    answers = [service.client.post(path, content=body) for path, body in bodies]
+    assert all("1,000,000 properties at most" in answer.text for answer in answers)
+    seconds = max(answer.elapsed.total_seconds() for answer in answers)
+    report("refusing a request with 1,000,001 properties", f"{seconds:.1f} s at most")
 
 
 def test_mqtt(report, tmp_path):
