@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 
+import attrs
 import pytest
 
 from tests.server.helpers import serving
+from thinghistory import HistoryParameters
+from thinghistory.server import schemas
 
 CONFIG = {
     "consumers": [{"token": "minutes", "things": "*"}],
@@ -16,6 +19,10 @@ CONFIG = {
 # A poll waits as long as it is asked to.
 SETTINGS = '[parameters]\n"query.timeout" = "0"\n'
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+
+
+def test_every_parameter_is_described_and_so_can_be_in_a_query():
+    assert set(schemas.PARAMETERS) == set(attrs.fields_dict(HistoryParameters))
 
 
 @pytest.mark.timeout(3600)

@@ -54,6 +54,13 @@ def test_things_are_searched_and_paged(plant):
     assert names(things="none") == [[]]
 
 
+def test_names_that_look_like_globs_or_computed_keys_are_listed_as_they_are(client):
+    things = {"a*": {"x.Avg": 1, "[y]": 2}, "ab": {"x": 3}}
+    client.post("/api/updates", json=[{"thing": name, "values": values} for name, values in things.items()])
+    found = list(pages(client, "/api/things", "things", limit=1))
+    assert [(each["thing"], each["values"]) for [each] in found] == list(things.items())
+
+
 @pytest.mark.parametrize(
     "given",
     [

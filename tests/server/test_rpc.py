@@ -1,6 +1,9 @@
+import time
+
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.server.helpers import eventually, free_port, serving
+from thinghistory.server.housekeeping import SHORTEST_WAIT
 
 T0 = 1_714_557_600_000
 BATCH = {"labela": "batch", "labelb": 7}
@@ -103,6 +106,21 @@ def test_digests_run_at_their_frequency_and_records_expire_unasked(tmp_path):
         call(served.client, "deleteDigest", {"name": "batches"})
         call(served.client, "log", BATCH | {"event": {}, "expires_after": "300ms"})
         eventually(lambda: served.recorder.store.next_expiry() is None)
+
+
+def test_a_stream_of_calls_does_not_keep_the_housekeeper_running(served, monkeypatch):
+    rounds, began = [], time.monotonic()
+    monkeypatch.setattr(served.recorder.store, "run_due_digests", lambda: rounds.append(1) or {})
+    for _ in range(50):
+        call(served.client, "log", BATCH | {"event": {}})
+    eventually(lambda: rounds)
+    assert len(rounds) <= 2 + (time.monotonic() - began) / SHORTEST_WAIT
+
+
+def test_a_request_that_crashes_is_counted(served, monkeypatch):
+    monkeypatch.setattr(served.recorder, "current", lambda _: 1 / 0)
+    assert served.client.get("/api/things").status_code == 500
+    assert served.service.answers == {500: 1}
 
 
 def test_a_store_that_is_down_stops_no_recording_and_shows_no_password(tmp_path, caplog):

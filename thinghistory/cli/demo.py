@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from thinghistory.cli.serve import Host, Port, run_service
+from thinghistory.cli.serve import Host, Port, link_to_page, run_service
 
 if TYPE_CHECKING:
     from thinghistory import HistoryEntry, Recorder
@@ -17,24 +17,19 @@ app = typer.Typer()
 _SHOWN = {"plant/boiler": "temp", "plant/meter": "power_kw", "garden/greenhouse": "humidity"}
 _ROW = "  {:>3}  {:8}  {:17}  {:8}  {:>6}  {:>6}  {:>6}  {:>3}  {}"
 _AGGREGATES = ["avg", "min", "max", "n"]
+_FROM_NOW = {"compute": _AGGREGATES, "ignore_existing_history": True}
+_MIRRORED_HOURS = {"compute": _AGGREGATES, "sampling_window": "1h", "maintain_history_store": True}
 _SERVED: dict[str, Any] = {
     "node": "demo",
     "plugins": [{"use": "system", "thing": "this machine", "interval": "2s"}],
     "consumers": [
-        {"token": token, "things": things, "parameters": {"compute": _AGGREGATES} | parameters}
-        for token, things, parameters in [
-            ("cloud", "plant/*", {"sampling_window": "10s", "ignore_existing_history": True}),
-            (
-                "hourly",
-                ["plant/boiler", "garden/*"],
-                {"sampling_window": "1h", "maintain_history_store": True},
-            ),
-            (
-                "stalled",
-                "garden/*",
-                {"sampling_window": "5s", "ignore_existing_history": True, "max_count": 20},
-            ),
-        ]
+        {"token": "cloud", "things": "plant/*", "parameters": _FROM_NOW | {"sampling_window": "10s"}},
+        {"token": "hourly", "things": ["plant/boiler", "garden/*"], "parameters": _MIRRORED_HOURS},
+        {
+            "token": "stalled",
+            "things": "garden/*",
+            "parameters": _FROM_NOW | {"sampling_window": "5s", "max_count": 20},
+        },
     ],
     "aggregators": [{"name": "uplink", "entity-id": 1, "data-type": "json", "source": "cloud"}],
     "digests": [
@@ -122,11 +117,8 @@ def _show(entry: "HistoryEntry") -> None:
     name, clock = _SHOWN[entry.thing], f"{entry.time.astimezone():%H:%M:%S}"
     numbers = [f"{entry.values[f'{name}.{key}']:.2f}" for key in ("Avg", "Min", "Max")]
     note = typer.style("revised", fg="yellow") if entry.revised else ""
-    typer.echo(
-        _ROW.format(
-            entry.sequence, clock, entry.thing, name, *numbers, entry.values[f"{name}.N"], note
-        ).rstrip()
-    )
+    row = _ROW.format(entry.sequence, clock, entry.thing, name, *numbers, entry.values[f"{name}.N"], note)
+    typer.echo(row.rstrip())
 
 
 def _serve(directory: Path, host: str | None, port: int | None) -> None:
@@ -143,8 +135,5 @@ def _serve(directory: Path, host: str | None, port: int | None) -> None:
 
 
 def _announce(service: "Service", url: str) -> None:
-    from thinghistory.cli.serve import link_to_page
-
-    typer.echo(
-        f"The page is at {link_to_page(service, url, always=True)}\nCtrl-C stops it, and keeps nothing."
-    )
+    typer.echo(f"The page is at {link_to_page(service, url, always=True)}")
+    typer.echo("Ctrl-C stops it, and keeps nothing.")

@@ -36,9 +36,8 @@ def serve(
     """Record over HTTP and MQTT, serve consumers, and show a live page."""
     from thinghistory.server.config import Config
 
-    run_service(
-        directory, Config.from_file(config) if config else Config.from_mapping(), host, port, _announce
-    )
+    checked = Config.from_file(config) if config else Config.from_mapping()
+    run_service(directory, checked, host, port, _announce)
 
 
 def run_service(
@@ -79,6 +78,6 @@ def _announce(service: "Service", url: str) -> None:
 
     directory = service.recorder.directory
     home = VARIABLE if os.environ.get(VARIABLE) else f"{directory}{os.sep}{FILE}"
-    typer.echo(
-        f"Recording in {directory}\nThe page is at {link_to_page(service, url)}\nThe token is in {home}"
-    )
+    typer.echo(f"Recording in {directory}")
+    typer.echo(f"The page is at {link_to_page(service, url)}")
+    typer.echo(f"The token is in {home}")

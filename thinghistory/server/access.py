@@ -6,22 +6,20 @@ A request is judged before its body is read.
 import base64
 import hashlib
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from fastapi import Depends, Header, Request
 from fastapi.security import HTTPBearer
 
 from thinghistory.server.problems import Refusal
+from thinghistory.server.service import Service
 from thinghistory.server.tokens import RIGHTS, Grant
-
-if TYPE_CHECKING:
-    from thinghistory.server.service import Service
 
 SCHEME = "token"  # its name in the OpenAPI description
 KEY_MEANING = "A request that repeats this key within 24 hours changes nothing."
 
 
-def service_of(request: Request) -> "Service":
+def service_of(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
 

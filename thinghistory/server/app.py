@@ -66,4 +66,8 @@ class _Counting:
                 self._answers[message["status"]] += 1
             await send(message)
 
-        await self._app(scope, receive, counted)
+        try:
+            await self._app(scope, receive, counted)
+        except Exception:  # which is answered further out
+            self._answers[500] += 1
+            raise

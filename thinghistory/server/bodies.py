@@ -1,4 +1,4 @@
-"""Request bodies, read within a limit that also holds after unzipping, and JSON answers."""
+"""Request bodies, read within a limit that also holds after unzipping. No JSON integer is rounded."""
 
 import codecs
 import json
@@ -7,9 +7,8 @@ import zlib
 from typing import Any
 
 import orjson
-from fastapi import Request, Response
+from fastapi import Request
 
-from thinghistory.core.batch import jsonable
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.formats.integers import whole_or_text
 from thinghistory.server.problems import Refusal
@@ -94,25 +93,3 @@ def _may_be_rounded(body: bytes) -> bool:
 
 async def read_json(request: Request) -> Any:
     return parse_json(await read_body(request))
-
-
-def json_response(content: Any, status: int = 200) -> Response:
-    """Bytes become base64, and non-finite floats null, as in an entry."""
-    text = orjson.dumps(content, default=_bytes_as_text, option=orjson.OPT_UTC_Z)
-    return Response(text, status, media_type="application/json")
-
-
-def _bytes_as_text(value: Any) -> Any:
-    if not isinstance(value, bytes):
-        raise TypeError
-    return jsonable(value)
-
-
-def takes(schema: dict[str, Any], media_type: str = "application/json") -> dict[str, Any]:
-    """The `openapi_extra` of a route that reads its own body."""
-    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
-
-
-def gives(schema: dict[str, Any], status: int = 200) -> dict[int | str, dict[str, Any]]:
-    """The `responses` of a route that makes its own answer."""
-    return {status: {"content": {"application/json": {"schema": schema}}}}

@@ -16,18 +16,8 @@ from thinghistory.recording.registering import resolved
 from thinghistory.server.config_file import read_yaml
 from thinghistory.server.tokens import RIGHTS, Grant, checked_secret
 
-_KEYS = (
-    "consumers",
-    "plugins",
-    "digests",
-    "tokens",
-    "tls",
-    "host",
-    "port",
-    "node",
-    "history-limit",
-    "store-url",
-)
+_PARTS = "consumers", "plugins", "digests", "tokens", "tls"
+_VALUES = "host", "port", "node", "history-limit", "store-url"
 
 
 @attrs.frozen
@@ -67,8 +57,8 @@ class Config:
     @classmethod
     def from_mapping(cls, mapping: Mapping[str, Any] | None = None) -> Self:
         top = Settings(mapping)
-        top.only(*_KEYS, *CONFIG_KEYS)
-        top.sections("digests")
+        top.only(*_PARTS, *_VALUES, *CONFIG_KEYS)
+        top.sections("digests")  # they must be mappings; the store checks the rest
         if not 0 <= (port := top.integer("port", 8420)) <= 65535:
             raise InvalidValueError("port must be from 0 to 65535")
         return cls(
@@ -103,12 +93,11 @@ def _consumers(top: Settings) -> list[ConsumerConfig]:
 
 
 def _underscored(parameters: object, path: str) -> dict[str, Any]:
-    return {
-        key.replace("-", "_"): _underscored(value, f"{path}.{key}")
-        if key == "history-store-parameters" and value is not None
-        else value
-        for key, value in Settings(parameters, path).items()
-    }
+    found = {}
+    for key, value in Settings(parameters, path).items():
+        nested = key == "history-store-parameters" and value is not None
+        found[key.replace("-", "_")] = _underscored(value, f"{path}.{key}") if nested else value
+    return found
 
 
 def _plugins(top: Settings) -> list[tuple[type[Plugin], Settings]]:
@@ -130,10 +119,8 @@ def _tokens(top: Settings) -> dict[str, Grant]:
     found = {}
     for section in top.sections("tokens"):
         section.only("token", "scope", "account-id")
-        secret, account = (
-            checked_secret(section.text("token"), section.where("token")),
-            section.get("account-id"),
-        )
+        secret = checked_secret(section.text("token"), section.where("token"))
+        account = section.get("account-id")
         if secret in found:
             raise InvalidValueError(f"{section.where('token')} is given twice")
         if account is None:

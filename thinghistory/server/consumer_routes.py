@@ -3,8 +3,6 @@
 import asyncio
 from typing import Annotated, Any
 
-import attrs
-import orjson
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
@@ -14,24 +12,27 @@ from thinghistory.core.names import checked_patterns
 from thinghistory.core.parameters import HistoryParameters, checked_count
 from thinghistory.core.times import SECOND, duration_ns
 from thinghistory.recording.consumer import Consumer
+from thinghistory.recording.registering import resolved
 from thinghistory.server import schemas
 from thinghistory.server.access import MayConsume, MayRead, require, service_of
-from thinghistory.server.bodies import gives, json_response, read_json, takes
+from thinghistory.server.answers import json_array, json_response
+from thinghistory.server.bodies import read_json
 from thinghistory.server.problems import Refusal
+from thinghistory.server.queries import Count
+from thinghistory.server.schemas import gives, takes
 from thinghistory.server.service import Service
 from thinghistory.store.checks import fields
 
 router = APIRouter(tags=["consumers"])
 
 MOST_ENTRIES = 100_000
+MOST_ON_THE_LOOP = 1000  # more may have to come from disk, so a thread loads them
 FEW_ENTRIES = 100  # quicker to encode than to hand to a thread
-
-Count = Annotated[int, Query(ge=0, lt=2**63)]
 
 
 @router.get("/api/consumers", responses=gives(schemas.record({"consumers": schemas.array(schemas.CONSUMER)})))
 def list_consumers(request: Request, grant: MayRead) -> Response:
-    return json_response({"consumers": service_of(request).status()["consumers"]})
+    return json_response({"consumers": service_of(request).recorder.status()["consumers"]})
 
 
 @router.get("/api/consumers/{token:path}/history", responses=gives(schemas.POLLED))
@@ -48,12 +49,11 @@ async def poll(
     seconds, most = duration_ns(timeout, "timeout") / SECOND, min(max_count or MOST_ENTRIES, MOST_ENTRIES)
     consumer = await run_in_threadpool(service_of(request).recorder.consumer, token)
     batch = None
-    if seconds and min_count and most <= 1000:
-        batch = await _wait(request, consumer, most, min_count, seconds, after)
-    elif (
-        seconds and min_count
-    ):  # a large batch may come from disk, so the loop waits for it but does not load it
-        await _wait(request, consumer, 1, min_count, seconds, after)
+    if seconds and min_count:
+        if most <= MOST_ON_THE_LOOP:
+            batch = await _wait(request, consumer, most, min_count, seconds, after)
+        else:
+            await _wait(request, consumer, 1, min_count, seconds, after)
     if batch is None:
         batch = await run_in_threadpool(consumer.get_thing_history, most, after=after)
     return _answer(batch) if len(batch) <= FEW_ENTRIES else await run_in_threadpool(_answer, batch)
@@ -63,14 +63,9 @@ async def _wait(
     request: Request, consumer: Consumer, most: int, least: int, seconds: float, after: int
 ) -> HistoryBatch | None:
     """Gives up when the client leaves or the service stops."""
-    polling = asyncio.create_task(
-        consumer.get_thing_history_async(most, min_count=least, timeout=seconds, after=after)
-    )
-    tasks = (
-        polling,
-        asyncio.create_task(_departure(request)),
-        asyncio.create_task(request.app.state.stopping.wait()),
-    )
+    poll = consumer.get_thing_history_async(most, min_count=least, timeout=seconds, after=after)
+    polling = asyncio.create_task(poll)
+    tasks = [polling, *map(asyncio.create_task, [_departure(request), request.app.state.stopping.wait()])]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -85,7 +80,7 @@ async def _departure(request: Request) -> None:
 
 
 def _answer(batch: HistoryBatch) -> Response:
-    entries = orjson.Fragment(b"[%b]" % b",".join(batch.json_entries()))
+    entries = json_array(batch.json_entries())
     return json_response({"entries": entries, "pending": batch.pending, "lost": batch.lost})
 
 
@@ -93,9 +88,8 @@ def _answer(batch: HistoryBatch) -> Response:
 async def clear(request: Request, grant: MayConsume, token: str) -> Response:
     """Frees the entries up to the sequence `through`, as far as they have been handed out."""
     service = service_of(request)
-    through = checked_count(
-        fields(await read_json(request), "the body", ["through"], ["through"])["through"], "through"
-    )
+    body = fields(await read_json(request), "the body", known=["through"], required=["through"])
+    through = checked_count(body["through"], "through")
     _refuse_forwarded(service, token)
 
     def free() -> None:
@@ -104,7 +98,7 @@ async def clear(request: Request, grant: MayConsume, token: str) -> Response:
             raise Refusal(409, f"the entries of {token!r} go to its history store, which clears them")
         consumer.clear_history(through)
 
-    await service.commit(free)
+    await service.committer.commit(free)
     return Response(status_code=204)
 
 
@@ -121,11 +115,9 @@ def consumer_status(request: Request, grant: MayRead, token: str) -> Response:
 async def register(request: Request, grant: MayConsume, token: str, replace: bool = False) -> Response:
     """Registers or resumes a consumer. Other things or parameters than before need `replace=true`."""
     if token.endswith("/history"):
-        raise InvalidValueError(
-            "a token cannot end with /history, which is the address of a consumer's entries"
-        )
+        raise InvalidValueError("a token cannot end with /history, the address of a consumer's entries")
     service = service_of(request)
-    body = fields(await read_json(request), "the body", ["things", "parameters"], ["things"])
+    body = fields(await read_json(request), "the body", known=["things", "parameters"], required=["things"])
     things = checked_patterns(body["things"] if type(body["things"]) is list else [body["things"]], "things")
     parameters = HistoryParameters.from_dict({} if body.get("parameters") is None else body["parameters"])
     if (wishes := parameters.history_store_parameters) and (wishes.url or wishes.replicas):
@@ -155,13 +147,12 @@ def _known(service: Service, token: str) -> Consumer | None:
 def _check_change(
     service: Service, known: Consumer, things: tuple[str, ...], parameters: HistoryParameters, replace: bool
 ) -> None:
-    if parameters.persistent is None:
-        parameters = attrs.evolve(parameters, persistent=bool(service.recorder.directory))
+    parameters = resolved(parameters, named=True, has_directory=bool(service.recorder.directory))
     if (tuple(known.status()["things"]), known.parameters) == (things, parameters):
         return
     _refuse_forwarded(service, known.token)
     if not replace:
-        try:
+        try:  # the recorder refuses, and says what differs
             service.recorder.register(things, parameters, token=known.token)
         except InvalidValueError as error:
             raise Refusal(409, str(error).replace("pass replace=True", "add ?replace=true")) from None
@@ -181,7 +172,5 @@ def unregister(request: Request, grant: MayConsume, token: str, delete_store: bo
 
 
 def _refuse_forwarded(service: Service, token: str) -> None:
-    if token in service.forwarding.sources:
-        raise Refusal(
-            409, f"the entries of {token!r} go to the aggregator {service.forwarding.sources[token]!r}"
-        )
+    if aggregator := service.forwarding.sources.get(token):
+        raise Refusal(409, f"the entries of {token!r} go to the aggregator {aggregator!r}")

@@ -6,12 +6,14 @@ import attrs
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from thinghistory.core.hints import nearest
 from thinghistory.forwarding import Aggregator, Playback, UnknownAggregatorError, messages
 from thinghistory.server import schemas
 from thinghistory.server.access import IdempotencyKey, MayAdminister, MayRead, MaySend, once, service_of
-from thinghistory.server.bodies import gives, json_response, read_body, takes
+from thinghistory.server.answers import json_response
+from thinghistory.server.bodies import read_body
 from thinghistory.server.problems import Refusal
+from thinghistory.server.queries import Count, only
+from thinghistory.server.schemas import gives, takes
 
 router = APIRouter(tags=["forwarding"])
 
@@ -33,7 +35,6 @@ _MESSAGE = schemas.record(
     {"sequence": schemas.COUNT, "time": schemas.TIME, "reason": schemas.TEXT, "message": schemas.TEXT}
 )
 
-Sequence = Annotated[int, Query(ge=0, lt=2**63)]
 Through = Annotated[int | None, Query(ge=0, lt=2**63, description="The last sequence; by default, all.")]
 Date = Annotated[str | None, Query(description="ISO 8601; UTC unless it has an offset.")]
 
@@ -48,7 +49,7 @@ async def submit(
 ) -> Response:
     """Queues one message, whatever its content type. It is answered once the message is synced."""
     aggregator = _find(request, id)
-    if grant.account_id is not None and grant.account_id != _account(aggregator):
+    if not grant.reaches(aggregator.config.account_id):
         raise Refusal(403, f"the aggregator {id} does not belong to this token's account")
     _check_active(aggregator)
     if len(body := await read_body(request)) > messages.LARGEST:
@@ -62,10 +63,6 @@ def _accept(aggregator: Aggregator, message: bytes, key: str | None) -> None:
     aggregator.sync()
 
 
-def _account(aggregator: Aggregator) -> str | None:
-    return None if aggregator.config.account_id is None else str(aggregator.config.account_id)
-
-
 @router.get("/api/aggregators", responses=gives(schemas.record({"aggregators": schemas.array(_AGGREGATOR)})))
 def aggregators(request: Request, grant: MayRead) -> Response:
     """Each aggregator's queue, counts and error."""
@@ -77,7 +74,7 @@ def set_aside(
     request: Request,
     grant: MayRead,
     name: str,
-    after: Sequence = 0,
+    after: Count = 0,
     max_count: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> Response:
     """The messages that the listener refused, oldest first."""
@@ -111,10 +108,7 @@ def start_playback(
     resend: Annotated[bool, Query(description="Also send what the target has had.")] = False,
 ) -> Response:
     """Plays the store's complete events to an aggregator, each once."""
-    for key in request.query_params.keys() - _PLAYBACK_KEYS:  # a misspelt limit would send everything
-        raise Refusal(
-            400, f"there is no parameter {key!r:.60}: did you mean {nearest(key, _PLAYBACK_KEYS)!r}?"
-        )
+    only(request, _PLAYBACK_KEYS)  # a misspelt limit would send everything
     forwarder = service_of(request).forwarding
     playback = Playback(
         target,

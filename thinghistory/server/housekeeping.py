@@ -9,7 +9,7 @@ from thinghistory.recording.recorder import Recorder
 
 log = logging.getLogger("thinghistory")
 
-SHORTEST_WAIT = 0.2
+SHORTEST_WAIT = 0.2  # however often it is woken
 LONGEST_WAIT = 10.0  # another process may have registered a digest
 
 
@@ -20,7 +20,7 @@ class Housekeeper:
         self._digests: list[dict[str, Any]] = []
         self._results: dict[str, dict[str, Any]] = {}
         self._error: str | None = None
-        self._woken, self._stopping = threading.Event(), False
+        self._woken, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="thinghistory digests", daemon=True)
         try:
             self._register()
@@ -35,7 +35,7 @@ class Housekeeper:
 
     def stop(self, timeout: float = 5) -> None:
         """A run that is cut off later leaves nothing behind: it is one transaction."""
-        self._stopping = True
+        self._stopping.set()
         self.wake()
         if self._thread.is_alive():
             self._thread.join(timeout)
@@ -60,14 +60,15 @@ class Housekeeper:
             del self._unregistered[0]
 
     def _run(self) -> None:
-        while not self._stopping:
+        while not self._stopping.is_set():
             try:
                 wait = self._round()
                 self._report(None)
             except Exception as error:
                 wait = LONGEST_WAIT
                 self._report(str(error))
-            self._woken.wait(wait)
+            self._stopping.wait(SHORTEST_WAIT)
+            self._woken.wait(wait - SHORTEST_WAIT)
             self._woken.clear()
 
     def _round(self) -> float:
@@ -87,6 +88,6 @@ class Housekeeper:
         return max(min([LONGEST_WAIT, *waits]), SHORTEST_WAIT)
 
     def _report(self, error: str | None) -> None:
-        if error not in (None, self._error) and not self._stopping:
+        if error not in (None, self._error) and not self._stopping.is_set():
             log.warning("digests and expiry wait for the store: %s", error)
         self._error = error

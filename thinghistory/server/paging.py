@@ -38,8 +38,8 @@ class Cursor:
     def past(self, part: HistoryBatch) -> "Cursor":
         times = part.times_ns
         last = int(times[-1])
-        skip = int((times == last).sum()) + self.skip * (last == self.time_ns)
-        return Cursor(last, skip, self.count + len(part))
+        earlier = self.skip if last == self.time_ns else 0
+        return Cursor(last, earlier + int((times == last).sum()), self.count + len(part))
 
 
 def page(batches: Iterable[HistoryBatch], cursor: Cursor, limit: int) -> tuple[list[bytes], Cursor | None]:

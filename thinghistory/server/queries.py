@@ -1,6 +1,15 @@
 """Query strings as people write them: an empty parameter is not given, and a bare one is true."""
 
+from collections.abc import Collection
+from typing import Annotated
+
+from fastapi import Query, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.hints import nearest
+
+Count = Annotated[int, Query(ge=0, lt=2**63)]
 
 # Clients may add = to a bare name, and without these a playback would be sent for real.
 _REHEARSALS = (b"count_only", b"skip_duplicates_check")
@@ -27,3 +36,12 @@ def _plain(query: bytes, *, deleting: bool) -> bytes:
         elif value or deleting or name in _LISTS:
             kept.append(pair)
     return b"&".join(kept)
+
+
+def only(request: Request, known: Collection[str]) -> None:
+    """For routes where a misspelt parameter would give another result without a word."""
+    for key in request.query_params:
+        if key not in known:
+            raise InvalidValueError(
+                f"there is no parameter {key!r:.60}: did you mean {nearest(key, known)!r}?"
+            )

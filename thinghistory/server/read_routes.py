@@ -5,33 +5,31 @@ from itertools import islice
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import orjson
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from thinghistory.core.batch import jsonable
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.hints import nearest
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.times import to_text, zone
 from thinghistory.formats.writing import csv_pieces
 from thinghistory.server import schemas
 from thinghistory.server.access import MayRead, service_of
-from thinghistory.server.bodies import gives, json_response
+from thinghistory.server.answers import json_array, json_response
 from thinghistory.server.instants import query_instant
 from thinghistory.server.paging import Cursor, page
 from thinghistory.server.problems import Refusal
+from thinghistory.server.queries import only
+from thinghistory.server.schemas import gives
 from thinghistory.store.digests.showing import view_rows
 
 router = APIRouter(tags=["reading"])
 
-Things = Annotated[
-    list[str] | None, Query(description="A name or a glob. Repeat it for several. All by default.")
-]
+Things = Annotated[list[str] | None, Query(description="A name or a glob; repeat it for several.")]
 Limit = Annotated[int, Query(ge=1, le=100_000)]
 Time = Annotated[str | None, Query(description="RFC 3339, epoch seconds, or a time ago such as -1h.")]
 
-_OWN_KEYS = "things", "start", "end", "limit", "cursor", "format"
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _PARAMETERS = {
     name: schema for name, schema in schemas.PARAMETERS.items() if name != "history_store_parameters"
 }
@@ -47,7 +45,7 @@ def list_things(
     limit: Limit = 10_000,
 ) -> Response:
     """Things in the order of their names, each with its current values and the time of the newest."""
-    _only(request, "things", "search", "after", "limit")
+    only(request, ["things", "search", "after", "limit"])
     current, wanted = service_of(request).recorder.current(things or "*"), search.casefold()
     names = current.things.tolist()
     found = [row for row, name in enumerate(names) if wanted in name.casefold()]
@@ -76,7 +74,7 @@ def read_history(
     format: Literal["json", "csv"] | None = None,
 ) -> Response:
     """Entries computed from the available history, in time order. JSON comes in pages: follow `next`."""
-    _only(request, *_OWN_KEYS, *_PARAMETERS)
+    only(request, ["things", "start", "end", "limit", "cursor", "format", *_PARAMETERS])
     recorder, parameters, place = service_of(request).recorder, _parameters(request), Cursor.parse(cursor)
     its_zone = zone(parameters.timezone)
     low, high = query_instant(start, "start", its_zone), query_instant(end, "end", its_zone)
@@ -87,10 +85,8 @@ def read_history(
     if place.time_ns is not None and not parameters.changes_only:  # which needs the values before the page
         low = np.datetime64(place.time_ns, "ns")
     texts, following = page(recorder.scan(things or "*", parameters, start=low, end=high), place, limit)
-    entries = orjson.Fragment(b"[%b]" % b",".join(texts))
-    return json_response(
-        {"entries": entries, "next": following and _link(request, cursor=following, **pinned)}
-    )
+    link = _link(request, cursor=following, **pinned) if following else None
+    return json_response({"entries": json_array(texts), "next": link})
 
 
 @router.get("/api/digests/{name}", responses=gives(schemas.DIGEST_ROWS))
@@ -108,29 +104,25 @@ def digest_rows(
     return json_response({"columns": columns, "rows": found[:limit], "more": len(found) > limit})
 
 
-def _only(request: Request, *known: str) -> None:
-    """A misspelt parameter would otherwise give another result without a word."""
-    for key in request.query_params.keys() - known:
-        raise InvalidValueError(f"there is no parameter {key!r:.60}: did you mean {nearest(key, known)!r}?")
-
-
 def _parameters(request: Request) -> HistoryParameters:
-    given: dict[str, Any] = {}
-    for name in request.query_params.keys() & _PARAMETERS.keys():
-        texts, kind = request.query_params.getlist(name), _PARAMETERS[name].get("type")
-        if name == "compute":
-            given[name] = [each.strip() for text in texts for each in text.split(",") if each]
-        elif kind == "array":
-            given[name] = texts
-        elif kind == "boolean":
-            given[name] = {"true": True, "1": True, "false": False, "0": False}.get(
-                texts[-1].lower(), texts[-1]
-            )
-        elif kind == "integer" and texts[-1].isdecimal() and len(texts[-1]) < 20:
-            given[name] = int(texts[-1])
-        else:  # the + of an offset arrives as a space
-            given[name] = texts[-1].replace(" ", "+") if name == "timezone" else texts[-1]
-    return HistoryParameters.from_dict(given)
+    query = request.query_params
+    return HistoryParameters.from_dict(
+        {name: _parameter(name, query.getlist(name)) for name in query if name in _PARAMETERS}
+    )
+
+
+def _parameter(name: str, texts: list[str]) -> Any:
+    """Text that is not of the parameter's type stays text, for `HistoryParameters` to refuse."""
+    kind, text = _PARAMETERS[name].get("type"), texts[-1]
+    if name == "compute":
+        return [each.strip() for each in ",".join(texts).split(",") if each]
+    if name == "timezone":
+        return text.replace(" ", "+")  # the + of an offset arrives as a space
+    if kind == "array":
+        return texts
+    if kind == "boolean":
+        return _FLAGS.get(text.lower(), text)
+    return int(text) if kind == "integer" and text.isdecimal() and len(text) < 20 else text
 
 
 def _link(request: Request, **changes: object) -> str:

@@ -37,11 +37,8 @@ def _labels(params: Params) -> list[Any]:
 
 def _given(params: Params, *known: str, required: tuple[str, ...] = ()) -> Params:
     """A null is the same as leaving the parameter out."""
-    return {
-        name: value
-        for name, value in checks.fields(params, "params", known, required).items()
-        if value is not None
-    }
+    given = checks.fields(params, "params", known, required)
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def logged(params: Params) -> Params:
@@ -53,9 +50,8 @@ def _log(store: HistoryStore, params: Params) -> Params:
     options = "subject", "seal", "expires_after", "priority", "availability"
     given = _given(params, *LABELS, "event", "timestamp", *options, required=("event",))
     at = _instant(given["timestamp"]) if "timestamp" in given else None
-    store.log(
-        _labels(given), given["event"], at=at, **{name: given[name] for name in options if name in given}
-    )
+    chosen = {name: given[name] for name in options if name in given}
+    store.log(_labels(given), given["event"], at=at, **chosen)
     return logged(params)
 
 

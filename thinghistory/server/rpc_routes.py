@@ -10,20 +10,21 @@ from thinghistory.core.errors import InvalidTypeError, InvalidValueError, Storag
 from thinghistory.core.hints import nearest
 from thinghistory.server import schemas
 from thinghistory.server.access import AnyToken, IdempotencyKey, once, require, service_of
-from thinghistory.server.bodies import gives, json_response, parse_json, read_body, takes
+from thinghistory.server.answers import json_response
+from thinghistory.server.bodies import parse_json, read_body
 from thinghistory.server.rpc_methods import METHODS, logged
+from thinghistory.server.schemas import gives, takes
 from thinghistory.server.service import Service
 from thinghistory.server.tokens import Grant
 
 router = APIRouter(tags=["histories and digests"])
 
-PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS, STORE_ERROR = (
-    -32700,
-    -32600,
-    -32601,
-    -32602,
-    -32000,
-)
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+NO_SUCH_METHOD = -32601
+INVALID_PARAMS = -32602
+STORE_ERROR = -32000
+
 MOST_CALLS = 1000
 
 _ID = {"type": ["string", "number", "null"]}
@@ -40,7 +41,7 @@ _logging = threading.Lock()
 )
 async def call_methods(request: Request, grant: AnyToken, idempotency_key: IdempotencyKey = None) -> Response:
     """An error of a well-formed call comes with status 200, as JSON-RPC clients expect."""
-    if grant.scope == "send":
+    if not grant.allows("write"):  # then it has a method only if it may read
         require(grant, "read")
     try:
         body = await read_body(request)
@@ -63,9 +64,9 @@ def _serve(service: Service, grant: Grant, body: bytes, key: str | None) -> Resp
     wanted = [reply for call, reply in zip(calls, replies, strict=True) if not _is_call(call) or "id" in call]
     if not wanted:
         return Response(status_code=204)
-    return (
-        json_response(wanted) if given is calls else json_response(wanted[0], 200 if _is_call(given) else 400)
-    )
+    if isinstance(given, list):
+        return json_response(wanted)
+    return json_response(wanted[0], 200 if _is_call(given) else 400)
 
 
 def _is_call(call: Any) -> bool:
@@ -79,26 +80,24 @@ def _is_call(call: Any) -> bool:
 
 def _reply(service: Service, call: Any, key: str | None) -> dict[str, Any]:
     if not _is_call(call):
-        return _failure(
-            None, INVALID_REQUEST, 'a call is an object with "jsonrpc": "2.0", "method", "params" and "id"'
-        )
+        shape = 'an object with "jsonrpc": "2.0", "method", "params" and "id"'
+        return _failure(None, INVALID_REQUEST, f"a call is {shape}")
     name, params, its_id = call["method"], call.get("params") or {}, call.get("id")
     if name not in METHODS:
-        return _failure(
-            its_id,
-            NO_SUCH_METHOD,
-            f"there is no method {name!r:.60}: did you mean {nearest(name[:60], METHODS)!r}?",
-        )
+        cause = f"there is no method {name!r:.60}: did you mean {nearest(name, METHODS)!r}?"
+        return _failure(its_id, NO_SUCH_METHOD, cause)
     if not isinstance(params, dict):
         return _failure(its_id, INVALID_PARAMS, "params must be an object")
     try:
         if key and name == "log":
-            return {"jsonrpc": "2.0", "id": its_id, "result": _log_once(service, params, key)}
-        return {"jsonrpc": "2.0", "id": its_id, "result": METHODS[name].call(service.recorder.store, params)}
+            result = _log_once(service, params, key)
+        else:
+            result = METHODS[name].call(service.recorder.store, params)
     except (InvalidValueError, InvalidTypeError) as error:
         return _failure(its_id, INVALID_PARAMS, str(error))
     except StorageError as error:
         return _failure(its_id, STORE_ERROR, str(error))
+    return {"jsonrpc": "2.0", "id": its_id, "result": result}
 
 
 def _log_once(service: Service, params: dict[str, Any], key: str) -> dict[str, Any]:

@@ -32,6 +32,16 @@ def one_or_more(schema: Schema) -> Schema:
     return {"anyOf": [schema, array(schema)]}
 
 
+def takes(schema: Schema, media_type: str = "application/json") -> dict[str, Any]:
+    """The `openapi_extra` of a route that reads its own body."""
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+
+
+def gives(schema: Schema, status: int = 200) -> dict[int | str, dict[str, Any]]:
+    """The `responses` of a route that makes its own answer."""
+    return {status: {"content": {"application/json": {"schema": schema}}}}
+
+
 UPDATES = one_or_more(
     closed(
         {"thing": NAME, "values": OBJECT}, at={"anyOf": [TIME, {"type": "number", "title": "epoch seconds"}]}

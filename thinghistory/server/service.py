@@ -21,14 +21,10 @@ class Service:
         self.config = config = config or Config.from_mapping()
         self.answers: Counter[int] = Counter()  # by HTTP status
         with ExitStack() as stack:
-            self.recorder = recorder = stack.enter_context(
-                Recorder(
-                    directory,
-                    node=config.node,
-                    history_limit=config.history_limit,
-                    store_url=config.store_url,
-                )
+            recorder = Recorder(
+                directory, node=config.node, history_limit=config.history_limit, store_url=config.store_url
             )
+            self.recorder = stack.enter_context(recorder)
             self.token = main_token(recorder.directory)
             self.keyring = Keyring(self.token, config.tokens)
             self.plugins = [Supervisor(kind, recorder, settings) for kind, settings in config.plugins]
@@ -37,7 +33,6 @@ class Service:
             self.forwarding = Forwarder(recorder, config.forwarding)
             stack.callback(self.forwarding.close)
             self.committer = Committer(recorder)
-            self.commit = self.committer.commit
             stack.callback(self.committer.close)
             workers: list[Housekeeper | Supervisor] = [self.housekeeper, *self.plugins]
             for worker in workers:
@@ -55,15 +50,13 @@ class Service:
     def status(self) -> dict[str, Any]:
         """The recorder's status, with the disk, the plug-ins, the aggregators and the digests."""
         directory = self.recorder.directory
-        return (
-            self.recorder.status()
-            | self.housekeeper.status()
-            | {
-                "disk": directory and shutil.disk_usage(directory)._asdict(),
-                "plugins": [plugin.status() for plugin in self.plugins],
-                "aggregators": self.forwarding.status(),
-            }
-        )
+        return {
+            **self.recorder.status(),
+            **self.housekeeper.status(),
+            "disk": shutil.disk_usage(directory)._asdict() if directory else None,
+            "plugins": [plugin.status() for plugin in self.plugins],
+            "aggregators": self.forwarding.status(),
+        }
 
     def close(self) -> None:
         self._stack.close()

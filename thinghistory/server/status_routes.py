@@ -8,9 +8,10 @@ from fastapi.responses import FileResponse, PlainTextResponse
 
 from thinghistory.server import schemas
 from thinghistory.server.access import MayRead, service_of
-from thinghistory.server.bodies import gives, json_response
+from thinghistory.server.answers import json_response
 from thinghistory.server.metrics import exposition
 from thinghistory.server.problems import Refusal
+from thinghistory.server.schemas import gives
 
 router = APIRouter(tags=["status"])
 
@@ -42,9 +43,8 @@ def status(request: Request, grant: MayRead) -> Response:
 def metrics(request: Request, grant: MayRead) -> Response:
     """The status in Prometheus' text format."""
     service = service_of(request)
-    return Response(
-        exposition(service.status(), dict(service.answers)), media_type="text/plain; version=0.0.4"
-    )
+    text = exposition(service.status(), dict(service.answers))
+    return Response(text, media_type="text/plain; version=0.0.4")
 
 
 @router.get("/openapi.json", include_in_schema=False)

@@ -10,6 +10,7 @@ from pathlib import Path
 import attrs
 
 from thinghistory.core.errors import InvalidValueError
+from thinghistory.disk.system import sync_directory
 
 VARIABLE = "THINGHISTORY_TOKEN"
 FILE = "token"
@@ -34,15 +35,17 @@ class Grant:
     def allows(self, right: str) -> bool:
         return right in RIGHTS[self.scope]
 
+    def reaches(self, account_id: str | int | None) -> bool:
+        """Whether it may send to an aggregator of that account."""
+        return self.account_id is None or (account_id is not None and self.account_id == str(account_id))
+
 
 class Keyring:
     """Secrets are looked up by their hash, so the time that it takes tells nothing of them."""
 
     def __init__(self, main: str, others: Mapping[str, Grant]) -> None:
         if main in others:
-            raise InvalidValueError(
-                "tokens: one of them is the service's main token, which allows everything"
-            )
+            raise InvalidValueError("tokens: one of them is the main token, which allows everything")
         self._grants = {_hash(main): Grant("admin")}
         for secret, grant in others.items():
             self._grants[_hash(secret)] = attrs.evolve(grant, owner=_hash(secret))
@@ -76,4 +79,5 @@ def main_token(directory: Path | None) -> str:
         file.write(made + "\n")
         file.flush()
         os.fsync(file.fileno())
+    sync_directory(directory)  # or a power cut could lock out the devices that were given it
     return made

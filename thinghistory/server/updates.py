@@ -24,8 +24,8 @@ _SHAPE = 'an object with "thing", "values" and, if you like, "at"'
 def checked_update(update: Any, path: str) -> Point:
     if not isinstance(update, dict):
         raise InvalidTypeError(f"{path} must be {_SHAPE}")
-    for field in update.keys() - _FIELDS:
-        raise InvalidValueError(f"{path} has the field {field!r:.60}, but must be {_SHAPE}")
+    if unknown := update.keys() - _FIELDS:
+        raise InvalidValueError(f"{path} has the field {min(unknown)!r:.60}, but must be {_SHAPE}")
     if not isinstance(update.get("values"), dict):
         raise InvalidTypeError(f'{path} needs "values", an object of property names and values')
     at = update.get("at")
@@ -73,9 +73,8 @@ def _laid_out(things: Sequence[str], values: Sequence[dict[str, Any]], times: ND
     rows = np.repeat(np.arange(len(values)), widths[shape_index])
     slots = spread(edges_from(widths)[shape_index], widths[shape_index])
     parts = list(_by_type(list(chain.from_iterable(map(dict.values, values)))))
-    return Points(
-        distinct_things, thing_index, times.view("M8[ns]"), Cells(names, rows, name_index[slots], parts)
-    )
+    cells = Cells(names, rows, name_index[slots], parts)
+    return Points(distinct_things, thing_index, times.view("M8[ns]"), cells)
 
 
 def _codes(items: Sequence[Any]) -> tuple[Index, list[Any]]:

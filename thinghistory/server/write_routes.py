@@ -11,7 +11,8 @@ from fastapi import APIRouter, Request, Response
 from thinghistory.formats.line_protocol import PRECISIONS, Point
 from thinghistory.server import intake, schemas
 from thinghistory.server.access import KEY_MEANING, SCHEME, MayWrite, admit, once, service_of
-from thinghistory.server.bodies import read_body, takes
+from thinghistory.server.bodies import read_body
+from thinghistory.server.schemas import takes
 
 router = APIRouter(tags=["writing"])
 
@@ -68,5 +69,5 @@ async def _record(request: Request, write: intake.Write, key: str | None) -> Res
         else:
             recorder.thing(write.thing).update(write.values, at_ns=write.at_ns)
 
-    await service.commit(record)
+    await service.committer.commit(record)
     return Response(status_code=204)
