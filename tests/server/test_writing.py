@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import threading
 import time
@@ -12,6 +13,7 @@ from influxdb_client.rest import ApiException
 
 from tests.server.helpers import bearer, serving
 from thinghistory import Recorder, StorageError
+from thinghistory.formats import line_protocol
 from thinghistory.server import intake
 from thinghistory.server.updates import checked_updates
 
@@ -32,14 +34,19 @@ def test_values_keep_their_types(served, wrap):
     assert abs(at_ns / 1e9 - time.time()) < 60
 
 
-def test_times_are_rfc_3339_to_the_nanosecond_or_epoch_seconds(served):
+@pytest.fixture(params=[intake.SMALL, 0], ids=["as few", "in bulk"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(intake, "SMALL", request.param)
+
+
+def test_times_are_rfc_3339_to_the_nanosecond_or_epoch_seconds(served, either_way):
     stamps = [T0, T0 + 0.25, "2024-05-01T12:00:01+02:00", "2024-05-01t10:00:02.123456789z"]
     served.client.post("/api/updates", json=[GOOD | {"at": at} for at in stamps])
     offsets = [at_ns - T0 * 10**9 for _, at_ns, _ in recorded(served.recorder)]
     assert offsets == [0, 250_000_000, 10**9, 2_123_456_789]
 
 
-def test_a_bad_update_is_named_and_nothing_of_its_request_is_recorded(served):
+def test_a_bad_update_is_named_and_nothing_of_its_request_is_recorded(served, either_way):
     faults = [
         (5, "must be an object"),
         ({"values": {"x": 1}}, '"thing" of'),
@@ -64,7 +71,7 @@ def test_a_bad_update_is_named_and_nothing_of_its_request_is_recorded(served):
     assert served.recorder.things() == []
 
 
-def test_empty_writes_and_a_byte_order_mark_are_accepted(served):
+def test_empty_writes_and_a_byte_order_mark_are_accepted(served, either_way):
     for body in b"[]", b'[{"thing": "a", "values": {}}]', b'\xef\xbb\xbf{"thing": "b", "values": {"x": 1}}':
         assert served.client.post("/api/updates", content=body).status_code == 204
     assert served.client.post("/write", content=b"").status_code == 204
@@ -129,6 +136,7 @@ def test_more_properties_than_a_recorder_holds_are_refused_before_it_is_asked(se
 
     monkeypatch.setattr(intake, "MAX_PROPERTIES", 6)
     monkeypatch.setattr(intake, "PIECE", 20)
+    monkeypatch.setattr(intake, "SMALL", 0)
     for answer in bodies("a", "abcdefgh") + bodies("ab", "abcd") + bodies("abcdefgh", "x"):
         assert answer.status_code == 400
         assert answer.json()["error"] == "a recorder holds 6 properties at most, and the request names 8"
@@ -210,6 +218,31 @@ def test_writes_are_answered_after_a_sync_that_they_share(served, monkeypatch):
     assert not early
     assert {answer.result().status_code for answer in answers} == {204}
     assert len(syncs) < 10
+
+
+@pytest.mark.parametrize("name", ["y", ""], ids=["good", "one is bad"])
+def test_small_writes_that_wait_together_are_each_recorded_once_or_refused_alone(served, name):
+    def few(thing, name):
+        return intake.Few(
+            [line_protocol.Point(thing, {"x": 1}, 1), line_protocol.Point(thing, {name: "two"}, 2)]
+        )
+
+    async def together():
+        writes = (
+            few("a", "y"),
+            intake.Few([line_protocol.Point("b", {"x": 1}, 3)]),
+            few("c", name),
+            few("d", "y"),
+        )
+        return await asyncio.gather(*map(served.service.committer.commit, writes), return_exceptions=True)
+
+    assert [bool(error) for error in asyncio.run(together())] == [False, False, not name, False]
+    whole = "acd" if name else "ad"
+    assert recorded(served.recorder) == [
+        *((thing, 1, {"x": 1}) for thing in whole),
+        *((thing, 2, {"y": "two"}) for thing in whole),
+        ("b", 3, {"x": 1}),
+    ]
 
 
 def test_a_disk_that_fails_gives_503_and_fails_the_health_check(served, monkeypatch):

@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from thinghistory.core.errors import StorageError
 from thinghistory.recording.recorder import Recorder
+from thinghistory.server.intake import Few
 
-Change = Callable[[], object]
+Change = Few | Callable[[], object]
 
 _TURNS = 4  # of the event loop, in which a request that has arrived is read and joins those that wait
 
@@ -24,7 +25,7 @@ class Committer:
         self._task: asyncio.Task[None] | None = None
 
     async def commit(self, change: Change) -> None:
-        """Returns once `change` has been called and synced, or raises what either of those did."""
+        """Returns once `change` has been made and synced, or raises what either of those did."""
         answer: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.append((change, answer))
         if self._task is None or self._task.done():
@@ -47,19 +48,31 @@ class Committer:
                     answer.set_result(None)
 
     def _write(self, changes: tuple[Change, ...]) -> list[Exception | None]:
-        errors = [_error_of(change) for change in changes]
-        if unsynced := _error_of(self._recorder.sync):
+        errors = self._make_all(changes)
+        if unsynced := self._make(self._recorder.sync):
             errors = [error or unsynced for error in errors]
         self.failing = any(isinstance(error, StorageError) for error in errors)
         return errors
 
+    def _make_all(self, changes: tuple[Change, ...]) -> list[Exception | None]:
+        """Small tables are joined, since each has a fixed cost. If that is refused, each is tried alone."""
+        lots = {at: each for at, each in enumerate(changes) if isinstance(each, Few) and len(each.points) > 1}
+        joined = len(lots) > 1 and not self._make(Few([p for each in lots.values() for p in each.points]))
+        return [None if joined and at in lots else self._make(each) for at, each in enumerate(changes)]
+
+    def _make(self, change: Change) -> Exception | None:
+        """Makes all of the change, or gives the reason why none of it is made."""
+        try:
+            match change:
+                case Few(points=[point]):
+                    self._recorder.thing(point.thing).update(point.values, at_ns=point.at_ns)
+                case Few():
+                    self._recorder.extend(*change.tables())
+                case _:
+                    change()
+        except Exception as error:
+            return error
+        return None
+
     def close(self) -> None:
         self._thread.shutdown()
-
-
-def _error_of(change: Change) -> Exception | None:
-    try:
-        change()
-    except Exception as error:
-        return error
-    return None

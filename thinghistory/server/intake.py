@@ -2,6 +2,7 @@
 
 import time
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,25 +15,38 @@ from thinghistory.formats.line_protocol import Point, Points
 from thinghistory.server import updates
 from thinghistory.server.bodies import MAX_CONTAINERS, MAX_VALUES, check_count, parse_json
 
-Write = Point | list[Rows]  # a point alone is far quicker to record than a table of one row
-
+SMALL = 4096  # bytes that take less time to parse than to hand to a thread
 PIECE = 1 << 20  # parsing lines takes twenty times the room of the text
+
+
+@attrs.frozen
+class Few:
+    """Points that are not made into tables yet, since they may need none, or share them with others."""
+
+    points: list[Point]
+
+    def tables(self) -> list[Rows]:
+        return updates.gathered(self.points, time.time_ns()).tables()
+
+
+Write = Few | list[Rows]
 
 
 def from_json(body: bytes) -> Write:
     given = parse_json(body)
-    if isinstance(given, list):
-        return _tables([updates.checked_updates(given, time.time_ns())])
-    point = updates.checked_update(given, "the update")
-    _check_properties(len(point.values))
-    return point
+    if not isinstance(given, list):
+        point = updates.checked_update(given, "the update")
+        _check_properties(len(point.values))
+        return Few([point])
+    if given and len(body) <= SMALL:
+        return Few(updates.each_checked(given))
+    return _tables([updates.checked_updates(given, time.time_ns())])
 
 
-def from_few_lines(body: bytes, precision: str) -> Write | None:
+def from_few_lines(body: bytes, precision: str) -> Few | None:
     """None if it takes `from_lines`."""
-    if not (points := line_protocol.few_points(body, precision)):
-        return None
-    return points[0] if len(points) == 1 else as_tables(points)
+    points = line_protocol.few_points(body, precision) if len(body) <= SMALL else None
+    return Few(points) if points else None
 
 
 def from_lines(body: bytes, precision: str) -> Write:
@@ -49,10 +63,6 @@ def from_lines(body: bytes, precision: str) -> Write:
         start, line = end, line + body.count(b"\n", start, end)
     lots.append(line_protocol.read(body[start:], precision, now_ns=now_ns, first_line=line))
     return _tables(lots)
-
-
-def as_tables(points: list[Point]) -> list[Rows]:
-    return updates.gathered(points, time.time_ns()).tables()
 
 
 def _tables(lots: list[Points]) -> list[Rows]:

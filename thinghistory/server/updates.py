@@ -33,6 +33,10 @@ def checked_update(update: Any, path: str) -> Point:
     return Point(thing, update["values"], None if at is None else body_ns(at, f'the "at" of {path}'))
 
 
+def each_checked(updates: list[Any]) -> list[Point]:
+    return [checked_update(update, f"update {number}") for number, update in enumerate(updates)]
+
+
 def checked_updates(updates: list[Any], now_ns: int) -> Points:
     """They are checked in bulk, and one by one only to name the fault."""
     try:
@@ -43,8 +47,7 @@ def checked_updates(updates: list[Any], now_ns: int) -> Points:
             checked_name(thing, "thing")
         times = _times([update.get("at") for update in updates], now_ns)
     except (KeyError, TypeError, ValueError):
-        for number, update in enumerate(updates):
-            checked_update(update, f"update {number}")
+        each_checked(updates)
         raise
     return _laid_out(things, values, times)
 

@@ -8,15 +8,13 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from thinghistory.formats.line_protocol import PRECISIONS, Point
+from thinghistory.formats.line_protocol import PRECISIONS
 from thinghistory.server import intake, schemas
 from thinghistory.server.access import KEY_MEANING, SCHEME, MayWrite, admit, once, service_of
 from thinghistory.server.bodies import read_body
 from thinghistory.server.schemas import takes
 
 router = APIRouter(tags=["writing"])
-
-SMALL = 4096  # bytes that take less time to parse than to hand to a thread
 
 _KEY = {"name": "idempotency-key", "in": "header", "schema": schemas.TEXT, "description": KEY_MEANING}
 _PRECISION = {"name": "precision", "in": "query", "schema": {"enum": list(PRECISIONS), "default": "ns"}}
@@ -29,7 +27,8 @@ _LINES = takes(schemas.LINES, "text/plain") | _GUARDED | {"parameters": [_KEY, _
 async def write_updates(request: Request) -> Response:
     """Records one update, or a list of them. The answer comes once they are on disk."""
     key, body = _admitted(request), await read_body(request)
-    write = intake.from_json(body) if len(body) <= SMALL else await asyncio.to_thread(intake.from_json, body)
+    small = len(body) <= intake.SMALL
+    write = intake.from_json(body) if small else await asyncio.to_thread(intake.from_json, body)
     return await _record(request, write, key)
 
 
@@ -39,8 +38,9 @@ async def write_lines(request: Request) -> Response:
     """Records InfluxDB line protocol. The series key is the thing. `db`, `org` and `bucket` are ignored."""
     key, body = _admitted(request), await read_body(request)
     precision = request.query_params.get("precision", "ns")
-    write = intake.from_few_lines(body, precision) if len(body) <= SMALL else None
-    return await _record(request, write or await asyncio.to_thread(intake.from_lines, body, precision), key)
+    if few := intake.from_few_lines(body, precision):
+        return await _record(request, few, key)
+    return await _record(request, await asyncio.to_thread(intake.from_lines, body, precision), key)
 
 
 BY_PATH = {"/api/updates": write_updates, "/write": write_lines, "/api/v2/write": write_lines}
@@ -59,15 +59,10 @@ def _admitted(request: Request) -> str | None:
 
 async def _record(request: Request, write: intake.Write, key: str | None) -> Response:
     service = service_of(request)
-    recorder = service.recorder
-
-    def record() -> None:
-        if not isinstance(write, Point):
-            recorder.extend(*write, once=key)
-        elif key:  # which only `extend` can note
-            recorder.extend(*intake.as_tables([write]), once=key)
-        else:
-            recorder.thing(write.thing).update(write.values, at_ns=write.at_ns)
-
-    await service.committer.commit(record)
+    if not isinstance(write, intake.Few):
+        await service.committer.commit(lambda: service.recorder.extend(*write, once=key))
+    elif key:
+        await service.committer.commit(lambda: service.recorder.extend(*write.tables(), once=key))
+    else:
+        await service.committer.commit(write)
     return Response(status_code=204)
