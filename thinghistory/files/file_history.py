@@ -22,7 +22,6 @@ from thinghistory.files import staging
 from thinghistory.files.extent import Extent
 from thinghistory.files.inputs import Inputs
 from thinghistory.files.selection import Selection
-from thinghistory.recording.clock import ManualClock
 from thinghistory.recording.recorder import Recorder
 
 MOST_OPEN_WINDOWS = 90_000
@@ -85,7 +84,7 @@ def _streamed(inputs: Inputs, parameters: HistoryParameters) -> HistoryBatch | N
         return None
     needs_order, latest = Recipe.of(parameters).carries, dict[str, int]()
     consumer = zone = None
-    with Recorder(clock=ManualClock(0), history_limit=1) as recorder:
+    with staging.still_recorder(None, history_limit=1) as recorder:
         for rows, done in inputs.rows():
             if consumer is None:
                 zone = inputs.zone

@@ -3,16 +3,23 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import numpy as np
 
 from thinghistory.core.rows import Rows
+from thinghistory.core.times import LIMIT_SECONDS
 from thinghistory.formats.source import temporary_directory
 from thinghistory.recording.clock import ManualClock
 from thinghistory.recording.recorder import Recorder
 
 CELLS_IN_MEMORY = 8_000_000
 _NO_LIMIT = 1 << 62
+
+
+def still_recorder(directory: Path | None, history_limit: int) -> Recorder:
+    """Its clock stands at the end of time, as the recorder takes far longer over values from the future."""
+    return Recorder(directory, clock=ManualClock(LIMIT_SECONDS - 1), history_limit=history_limit)
 
 
 def count_cells(rows: Rows) -> int:
@@ -29,7 +36,7 @@ def stage(tables: Iterator[Rows], *, on_disk: bool = False) -> Iterator[Recorder
         on_disk = cells > CELLS_IN_MEMORY
     with ExitStack() as cleanup:
         directory = temporary_directory(cleanup) if on_disk else None
-        recorder = cleanup.enter_context(Recorder(directory, clock=ManualClock(0), history_limit=_NO_LIMIT))
+        recorder = cleanup.enter_context(still_recorder(directory, _NO_LIMIT))
         while first:
             recorder.extend(first.popleft())
         for rows in tables:
