@@ -1,8 +1,9 @@
-"""`summarize` beside pandas, each as a whole process; its memory; and the line protocol parser alone."""
+"""`summarize` beside pandas, each as a whole process; `import`; memory; and parsing line protocol."""
 
 import io
 import subprocess
 import sys
+import time
 
 import numpy as np
 import polars as pl
@@ -11,9 +12,10 @@ import pytest
 from thinghistory.formats import line_protocol
 
 OURS = [sys.executable, "-c", "from thinghistory.cli.main import main; main()"]
-PANDAS = """
+READ_CSV = 'read_csv(sys.argv[1], parse_dates=["time"], index_col="time")'
+PANDAS = f"""
 import sys, pandas
-frame = pandas.read_csv(sys.argv[1], parse_dates=["time"], index_col="time")
+frame = pandas.{READ_CSV}
 result = frame.resample("1h").agg(["mean", "min", "max", "count", "last"])
 result.columns = map(".".join, result.columns)
 result.to_csv(sys.stdout)
@@ -25,6 +27,20 @@ subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
 """
 SHAPES = {"10 columns": (10, 2, False), "1 column": (1, 8, False), "10 columns, shuffled": (10, 2, True)}
+FORMS = {  # how each is written, and how pandas reads it
+    "CSV with semicolons, decimal commas and CRLF": (
+        lambda frame, path: frame.write_csv(path, separator=";", decimal_comma=True, line_terminator="\r\n"),
+        READ_CSV[:-1] + ', sep=";", decimal=",")',
+    ),
+    "JSON Lines": (
+        pl.DataFrame.write_ndjson,
+        'read_json(sys.argv[1], lines=True, engine="pyarrow").set_index("time")',
+    ),
+    "Parquet": (
+        lambda frame, path: frame.with_columns(pl.col("time").str.to_datetime()).write_parquet(path),
+        'read_parquet(sys.argv[1]).set_index("time")',
+    ),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +67,12 @@ def summarize(path):
     return [*OURS, "summarize", str(path), "--window", "1h", "--format", "csv"]
 
 
+def assert_equal(ours, theirs):
+    ours, theirs = pl.read_csv(io.BytesIO(ours)), pl.read_csv(io.BytesIO(theirs))
+    for key, name in {".Avg": "mean", ".Min": "min", ".Max": "max", ".N": "count", "": "last"}.items():
+        np.testing.assert_allclose(ours[f"p0{key}"], theirs[f"p0.{name}"], rtol=1e-12)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_summarize(race, tmp_path, shape):
     path = tmp_path / "log.csv"
@@ -63,9 +85,42 @@ def test_summarize(race, tmp_path, shape):
         target="2x",
     )
     path.unlink()
-    ours, theirs = pl.read_csv(io.BytesIO(ours)), pl.read_csv(io.BytesIO(theirs))
-    for key, name in {".Avg": "mean", ".Min": "min", ".Max": "max", ".N": "count", "": "last"}.items():
-        np.testing.assert_allclose(ours[f"p0{key}"], theirs[f"p0.{name}"], rtol=1e-12)
+    assert_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_other_forms(race, tmp_path, form):
+    path = tmp_path / "log"
+    count = write_log(path, 50)
+    write, reading = FORMS[form]
+    write(pl.read_csv(path.read_bytes()), path)
+    script = PANDAS.replace(READ_CSV, reading)
+    ours, [theirs] = race(
+        f"`summarize` of {count // 10**6}M values as {form}",
+        lambda: subprocess.check_output(summarize(path)),
+        {"pandas": lambda: subprocess.check_output([sys.executable, "-c", script, path])},
+        count=count,
+        target="",
+    )
+    assert_equal(ours, theirs)
+
+
+def test_ten_times_the_input(report, tmp_path):
+    times = {"summarize": [], "import": [], "import again": []}
+    for megabytes in 1, 10, 100:
+        path = tmp_path / f"{megabytes}.csv"
+        count = write_log(path, megabytes)
+        importing = [*OURS, "import", tmp_path / str(megabytes), path]
+        subprocess.check_output(summarize(path))  # leaves the bytecode
+        printed = {}
+        for work, command in zip(times, (summarize(path), importing, importing), strict=True):
+            began = time.perf_counter()
+            printed[work] = subprocess.check_output(command, text=True)
+            times[work].append(f"{time.perf_counter() - began:.2f} s")
+        assert f"added {count:,} values" in printed["import"]
+        assert "added 0 values" in printed["import again"]
+    for work, taken in times.items():
+        report(f"{work}: a CSV of 1, 10 and 100 MB", ", ".join(taken), "12 times at most")
 
 
 def test_memory_of_summarize(report, tmp_path):

@@ -309,5 +309,19 @@ def test_an_odd_cell_far_down_a_column_of_fractions(save, small_blocks, cell, va
     assert found == [("1.5", "1")] * 40 + [(repr(value), "1")] + [("1.5", "1")] * 20
 
 
+@pytest.mark.parametrize("separator", ";,")
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("7", 7.0), ("1,234", 1.234), ("1.234", 1234.0), ("1.234,5", 1234.5), ("2.5", 2.5), ("aus", "aus")],
+)
+def test_an_odd_cell_far_down_a_column_of_decimal_commas(save, small_blocks, separator, cell, value):
+    text = io.StringIO()
+    table = [["14.03.2024 10:00", each, "0,25"] for each in ["1,5"] * 40 + [cell] + ["1,5"] * 20]
+    csv.writer(text, delimiter=separator).writerows([["time", "v", "w"], *table])
+    found = read(save(text.getvalue()))
+    assert repr(values(found)) == repr([1.5] * 40 + [value] + [1.5] * 20)
+    assert values(found, "w") == [0.25] * 61
+
+
 def test_rows_that_start_like_zlib_data(save):
     assert read(save(f"thing,time,v\nx^a,{A},1\n"))[0][::2] == ("x^a", {"v": 1})

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from thinghistory.formats.integers import whole_or_text
 from thinghistory.formats.numerals import Numerals
 from thinghistory.formats.pivot import codes
-from thinghistory.formats.table import EXACT_FLOATS, clean_text, greatest_size
+from thinghistory.formats.table import EXACT_FLOATS, Floats, clean_text, greatest_size
 
 _LOW_MARKERS = (-127, -200, -999, -999.9, -7999, -9999)
 _HIGH_MARKERS = (7999,)
@@ -33,10 +33,11 @@ class CellReader:
         self._markers: Counter[tuple[str, float]] = Counter()
         self._words: dict[str, tuple[int, str]] = {}
 
-    def float_columns(self) -> set[str]:
+    def float_columns(self) -> Floats:
         """The columns that start with bare decimal fractions. Their later whole numbers are floats too."""
-        self._fractional |= (names := self._numerals.with_points())
-        return names
+        floats = self._numerals.floats()
+        self._fractional.update(floats.names)
+        return floats
 
     def values(self, name: str, cells: pl.Series) -> NDArray[Any] | None:
         """The column for `Rows`, or `None` if it has no value."""

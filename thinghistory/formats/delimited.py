@@ -7,9 +7,9 @@ those go to the `csv` module, which also tells the line of each row.
 import csv
 import io
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, compress, groupby, islice
+from itertools import chain, groupby, islice
 
 import numpy as np
 import polars as pl
@@ -18,8 +18,8 @@ from thinghistory.core.errors import InvalidValueError
 from thinghistory.formats import flux
 from thinghistory.formats.header import SAMPLE_ROWS, find_layout, is_comment, is_number, is_time, marked_rows
 from thinghistory.formats.last_line import LastLine
-from thinghistory.formats.source import MAX_LINE, Block, Source
-from thinghistory.formats.table import EXACT_FLOATS, Chunk, Table, greatest_size
+from thinghistory.formats.source import MAX_LINE, Block, Source, count_byte
+from thinghistory.formats.table import EXACT_FLOATS, Chunk, Floats, Table, greatest_size
 
 _SEPARATORS = "\t;|,"  # a tie goes to the first, as commas are also found within numbers and times
 _SAMPLE_CHARACTERS = 1 << 20
@@ -33,7 +33,7 @@ def read_table(source: Source, last_line: LastLine) -> Table:
     starts, rows = _sample(lines, separator)
     layout = find_layout(rows)
 
-    def read(floats: Collection[str] = ()) -> Iterator[Chunk]:
+    def read(floats: Floats) -> Iterator[Chunk]:
         blocks = last_line.checked(_from_line(source.blocks(), starts[layout.start]), separator)
         if layout.names[1:3] != ["result", "table"] or separator != ",":
             yield from _chunks(blocks, separator, layout.names, floats)
@@ -42,7 +42,7 @@ def read_table(source: Source, last_line: LastLine) -> Table:
             yield from _chunks((block for _, block in parts), separator, names, floats)
 
     return Table(
-        read=read,
+        read=lambda: read(Floats()),
         # A row of the preamble that comes again is known by its text.
         read_floats=None if any(map(is_number, chain(*layout.preamble))) else read,
         units=layout.units,
@@ -107,11 +107,9 @@ def _from_line(blocks: Iterator[Block], line: int) -> Iterator[Block]:
             yield Block(data, line, block.done, block.unended)
 
 
-def _chunks(
-    blocks: Iterator[Block], separator: str, names: list[str], floats: Collection[str]
-) -> Iterator[Chunk]:
+def _chunks(blocks: Iterator[Block], separator: str, names: list[str], floats: Floats) -> Iterator[Chunk]:
     for block in blocks:
-        frame = _cut_regular(block.data, separator, [name in floats for name in names])
+        frame = _cut_regular(block.data, separator, names, floats)
         if frame is None:
             yield _cut_irregular(block, blocks, separator, names)
         else:
@@ -119,18 +117,29 @@ def _chunks(
             yield Chunk(lines, dict(zip(names, frame, strict=True)), block.done)
 
 
-def _cut_regular(data: bytes, separator: str, floats: list[bool]) -> pl.DataFrame | None:
-    """The columns marked in `floats` are floats if that loses nothing. Otherwise all are text."""
+def _cut_regular(data: bytes, separator: str, names: list[str], floats: Floats) -> pl.DataFrame | None:
+    """The columns of `floats` are floats if that loses nothing. Otherwise all are text."""
     quote = '"' if b'"' in data else None  # without one, Polars is a tenth quicker
     if separator == " " or (quote and not _quotes_are_regular(data, separator)):
         return None
-    schema = {str(position): pl.Float64 if marked else pl.String for position, marked in enumerate(floats)}
+    schema = {str(at): pl.Float64 if name in floats.names else pl.String for at, name in enumerate(names)}
+    comma = floats.decimal_comma
     # Polars refuses a row with too many cells, and takes text that starts with "x^" for zlib data.
     with suppress(pl.exceptions.PolarsError, OSError):
-        frame = pl.read_csv(data, has_header=False, separator=separator, quote_char=quote, schema=schema)
-        if all(greatest_size(cells) < EXACT_FLOATS for cells in compress(frame, floats)):
+        frame = pl.read_csv(
+            data, has_header=False, separator=separator, quote_char=quote, schema=schema, decimal_comma=comma
+        )
+        exact = all(greatest_size(cells) < EXACT_FLOATS for cells in frame if cells.dtype == pl.Float64)
+        if exact and not (comma and _has_points_in_floats(data, frame)):
             return frame
-    return _cut_regular(data, separator, [False] * len(floats)) if any(floats) else None
+    return _cut_regular(data, separator, names, Floats()) if floats.names or comma else None
+
+
+def _has_points_in_floats(data: bytes, frame: pl.DataFrame) -> bool:
+    """Among decimal commas, Polars reads 1.234 as a fraction, where it is thousands."""
+    texts = (cells for cells in frame if cells.dtype == pl.String)
+    points = count_byte(data, ".")
+    return points > 0 and points > sum(cells.str.count_matches(".", literal=True).sum() for cells in texts)
 
 
 def _quotes_are_regular(data: bytes, separator: str) -> bool:

@@ -9,7 +9,7 @@ from functools import cached_property
 import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.formats.table import Table
+from thinghistory.formats.table import Floats, Table
 
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _GROUP = r"[1-9][0-9]{0,2}"
@@ -29,6 +29,13 @@ def shown_mark(cells: pl.Series) -> str | None:
     point, comma = text.str.contains(_POINT), text.str.contains(_COMMA)
     points, commas = cells.to_frame().select(p=(point & ~comma).sum(), c=(comma & ~point).sum()).row(0)
     return None if points == commas else "point" if points > commas else "comma"
+
+
+def _are_bare_fractions(cells: pl.Series, mark: str) -> bool:
+    sign = "," if mark == "comma" else "."
+    numbers = cells.str.replace(sign, ".", literal=True).cast(pl.Float64, strict=False)
+    fractions = cells.str.contains(sign, literal=True).sum()
+    return numbers.count() == cells.count() < fractions * 2 and shown_mark(cells) == mark
 
 
 class Numerals:
@@ -74,20 +81,13 @@ class Numerals:
             self._assumed_point[name] = pl.Series(cells.drop_nulls().head(200).to_list(), dtype=pl.String)
         return cells, numbers
 
-    def with_points(self) -> set[str]:
-        """The columns whose first cells are bare numbers with decimal points. That settles their mark."""
-        if "comma" in (self._decimal, self._file_mark):
-            return set()
+    def floats(self) -> Floats:
+        """The columns whose first cells are bare fractions with the file's mark. That settles their own."""
+        mark = self._decimal or self._file_mark or "point"
         samples = {name: self._table.first[name].head(_JUDGED_ROWS) for name in self._names}
-        names = {
-            name
-            for name, cells in samples.items()
-            if cells.cast(pl.Float64, strict=False).count() == cells.count()
-            and cells.str.contains(".", literal=True).sum() * 2 > cells.count()
-            and shown_mark(cells) == "point"
-        }
-        self._marks |= dict.fromkeys(names, "point")
-        return names
+        names = {name for name, cells in samples.items() if _are_bare_fractions(cells, mark)}
+        self._marks |= dict.fromkeys(names, mark)
+        return Floats(names, decimal_comma=mark == "comma")
 
     def respelled(self, name: str, texts: pl.Series) -> pl.Series:
         """Clean `texts` with each number written as programs write it."""

@@ -64,15 +64,14 @@ class Source:
                 data = decoder.as_utf8(raw, line)
                 data = data.replace(b"\0", b"") if b"\0" in data else data
                 data, after_return = data.removeprefix(b"\n" * after_return), data.endswith(b"\r")
-                if b"\r" in data:
-                    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                data = _with_plain_line_ends(data) if b"\r" in data else data
                 last = 0 < len(raw) < BLOCK_BYTES
                 unended = last and bool(data) and not data.endswith(b"\n")
                 data = data + b"\n" if unended else data
                 yield Block(data, line, min(file.tell() / size, 1), unended)
                 if last:  # what a logger adds from now on would start within a line
                     stream = io.BytesIO()
-                line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))  # quicker than count()
+                line += count_byte(data, "\n")
                 if not raw:
                     return
 
@@ -102,6 +101,19 @@ class Source:
                 yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file, file
             except (EOFError, gzip.BadGzipFile, zlib.error) as error:
                 raise InvalidValueError(f"its gzip data is damaged or cut short ({error})") from None
+
+
+def count_byte(data: bytes, character: str) -> int:
+    """Several times as quick as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+
+
+def _with_plain_line_ends(data: bytes) -> bytes:
+    """Deleting one byte is several times as quick as replacing two."""
+    codes = np.frombuffer(data, np.uint8)
+    if (codes.take(np.flatnonzero(codes == ord("\r")) + 1, mode="clip") == ord("\n")).all():
+        return data.replace(b"\r", b"")
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def path_of(name: str | os.PathLike[str], cleanup: ExitStack) -> Path:

@@ -34,6 +34,14 @@ class Chunk:
         return Chunk(self.lines.filter(keep), columns, self.done)
 
 
+@attrs.frozen
+class Floats:
+    """Columns of bare decimal fractions."""
+
+    names: Collection[str] = ()
+    decimal_comma: bool = False
+
+
 @attrs.frozen(slots=False, kw_only=True)
 class Table:
     """`read` starts from the first row at each call. `read_floats` is the same but quicker, as it may give
@@ -44,7 +52,7 @@ class Table:
     """
 
     read: Callable[[], Iterator[Chunk]]
-    read_floats: Callable[[Collection[str]], Iterator[Chunk]] | None = None
+    read_floats: Callable[[Floats], Iterator[Chunk]] | None = None
     place: str = "line"
     units: Mapping[str, str] = attrs.Factory(dict)
     preamble: frozenset[tuple[str, ...]] = frozenset()
