@@ -6,6 +6,7 @@ import pytest
 
 from tests.files.helpers import read
 from thinghistory import Recorder
+from thinghistory.core.errors import InvalidValueError
 from thinghistory.files.importing import import_files
 from thinghistory.formats import source
 
@@ -140,6 +141,11 @@ def test_another_users_file_waits_until_it_has_rested(save, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
     assert imported_twice(path, lambda: None) == [7.0, 7.25]
     assert imported_twice(path, lambda: os.utime(path, (T0, T0))) == [7.25, 23.4]
+
+
+def test_a_faulty_document_on_one_line_is_not_taken_for_a_cut(save, tmp_path):
+    with pytest.raises(InvalidValueError, match="line 1: it is not valid JSON"):
+        import_files(tmp_path / "data", save(f'{{"time": [{T0}], "T": [1],}}'))
 
 
 def test_half_a_line_of_json_waits_too(save):

@@ -54,7 +54,7 @@ def read_table(source: Source, sheet: str | None, last_line: LastLine) -> Table:
 def _whole_lines(values: Values, first_line: int, source: Source, last_line: LastLine) -> Numbered:
     """The values from `first_line` on, without a last line that is left for the next import."""
     for line, value in values:
-        cut = isinstance(value, Unreadable) and line == source.unended_line
+        cut = isinstance(value, Unreadable) and 1 < line == source.unended_line
         if line >= first_line and not (cut and last_line.leaves_out(line, looks_cut=True)):
             yield line, value
 
