@@ -1,4 +1,4 @@
-"""The mirror against `executemany`, and a digest against one hand-written query."""
+"""The mirror against the driver's bulk insert, and a digest against one hand-written query."""
 
 import itertools
 import sqlite3
@@ -6,9 +6,11 @@ import time
 from contextlib import closing
 
 import numpy as np
+import psycopg
 import pytest
 
 from benchmarks.conftest import best_of
+from tests.store.postgres import postgres  # noqa: F401
 from thinghistory import HistoryParameters, Recorder, Rows
 from thinghistory.store import HistoryStore
 from thinghistory.store.mirror import Mirror
@@ -17,12 +19,61 @@ T0 = 1_714_557_600
 BATCH = 10_000  # as the pump sends them
 
 
-def connect(path):
-    """With the store's own durability: a commit survives a power cut."""
-    connection = sqlite3.connect(path)
-    connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute("PRAGMA synchronous = FULL")
-    return closing(connection)
+class SQLite:
+    name, bulk, mirror_target = "SQLite", "executemany", "0.5x"
+    entries = "CREATE TABLE entries (thing TEXT, time INTEGER, body TEXT)"
+    last_entries = "SELECT body FROM entries ORDER BY rowid DESC LIMIT 100"
+    number = "e.body ->> '{}'"
+
+    def __init__(self, directory):
+        self._paths = (directory / f"{n}.sqlite" for n in itertools.count())
+
+    def new_url(self):
+        return next(self._paths)
+
+    def connect(self, url):
+        """With the store's own durability: a commit survives a power cut."""
+        connection = sqlite3.connect(url)
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+        return closing(connection)
+
+    def insert(self, connection, rows):
+        connection.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
+
+    def settle(self, url):
+        pass
+
+
+class PostgreSQL:
+    name, bulk, mirror_target = "PostgreSQL", "COPY", ""
+    entries = "CREATE TABLE entries (thing text, time bigint, body jsonb)"
+    last_entries = "SELECT body::text FROM entries ORDER BY ctid DESC LIMIT 100"
+    number = "(e.body -> '{}')::numeric"
+
+    def __init__(self, cluster):
+        self.new_url = cluster.new_url
+
+    def connect(self, url):
+        """Compiling the query takes longer than it saves."""
+        connection = psycopg.connect(url)
+        connection.execute("SET jit = off")
+        return connection
+
+    def insert(self, connection, rows):
+        with connection.cursor().copy("COPY entries FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+
+    def settle(self, url):
+        """What autovacuum would do in the middle of a round."""
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("VACUUM ANALYZE th_events, th_histories")
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    return SQLite(tmp_path) if request.param == "sqlite" else PostgreSQL(request.getfixturevalue("postgres"))
 
 
 def closed_batches(parameters, things, rows, columns, first=0):
@@ -41,8 +92,8 @@ def closed_batches(parameters, things, rows, columns, first=0):
     ("shape", "things", "properties", "window"),
     [("standard", 10, 10, "1s"), ("one value an entry", 10, 1, 0), ("10,000 things", 10_000, 10, "1s")],
 )
-def test_mirror(race, tmp_path, shape, things, properties, window):
-    count, chance, names = 100_000, np.random.default_rng(6), itertools.count()
+def test_mirror(race, database, shape, things, properties, window):
+    count, chance = 100_000, np.random.default_rng(6)
     parameters = HistoryParameters(
         sampling_window=window, compute=["avg", "min", "max", "n"] if window else []
     )
@@ -50,24 +101,24 @@ def test_mirror(race, tmp_path, shape, things, properties, window):
     batches = closed_batches(parameters, things, count, columns)
 
     def ours():
-        with HistoryStore(tmp_path / f"{next(names)}.sqlite") as store:
+        with HistoryStore(database.new_url()) as store:
             mirror = Mirror(store, "token", "id", parameters)
             for batch in batches:
                 mirror.write(batch)
-            return store.query("SELECT body FROM th_events ORDER BY id DESC LIMIT 100")
+            last = store.query("SELECT CAST(body AS TEXT) AS body FROM th_events ORDER BY id DESC LIMIT 100")
+            return [row["body"] for row in last]
 
-    def executemany():
-        with connect(tmp_path / f"{next(names)}.sqlite") as connection:
-            connection.execute("CREATE TABLE entries (thing TEXT, time INTEGER, body TEXT)")
+    def in_bulk():
+        with database.connect(database.new_url()) as connection:
+            connection.execute(database.entries)
             for batch in batches:
                 rows = zip(batch.things.tolist(), batch.times_ns.tolist(), batch.values_json(), strict=True)
-                with connection:
-                    connection.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
-            last = connection.execute("SELECT body FROM entries ORDER BY rowid DESC LIMIT 100")
-            return [{"body": body} for (body,) in last]
+                database.insert(connection, rows)
+                connection.commit()
+            return [body for (body,) in connection.execute(database.last_entries)]
 
-    work, peers = f"mirror into SQLite, {shape}", {"executemany": executemany}
-    mine, (theirs,) = race(work, ours, peers, count=count, unit="entries", target="0.5x")
+    work, peers = f"mirror into {database.name}, {shape}", {database.bulk: in_bulk}
+    mine, (theirs,) = race(work, ours, peers, count=count, unit="entries", target=database.mirror_target)
     assert mine == theirs
 
 
@@ -94,10 +145,10 @@ DIGEST = {
 
 BY_HAND = """
 CREATE TABLE by_hand AS
-SELECT h.public_id, h.thing, count(*), min(e.time), max(e.time),
-    (SELECT body ->> 'state' FROM th_events WHERE hid = h.id ORDER BY time DESC LIMIT 1),
-    count(*) FILTER (WHERE upper(e.body ->> 'state') = 'FAULT'),
-    avg(e.body ->> 'temp'), max(e.body ->> 'temp'), sum(e.body ->> 'litres')
+SELECT h.public_id, h.thing, count(*) AS n, min(e.time) AS began, max(e.time) AS ended,
+    (SELECT body ->> 'state' FROM th_events WHERE hid = h.id ORDER BY time DESC LIMIT 1) AS state,
+    count(*) FILTER (WHERE upper(e.body ->> 'state') = 'FAULT') AS faults,
+    avg({temp}) AS mean, max({temp}) AS peak, sum({litres}) AS litres
 FROM th_histories AS h JOIN th_events AS e ON e.hid = h.id
 WHERE h.consumer = 'token'
 GROUP BY h.id
@@ -105,8 +156,8 @@ GROUP BY h.id
 
 
 @pytest.mark.parametrize("histories", [10, 1000, 20_000])
-def test_digest(race, report, tmp_path, histories):
-    count, chance, path = 1_000_000, np.random.default_rng(6), tmp_path / "store.sqlite"
+def test_digest(race, report, database, histories):
+    count, chance, url = 1_000_000, np.random.default_rng(6), database.new_url()
 
     def add(first, rows):
         columns = {
@@ -124,9 +175,11 @@ def test_digest(race, report, tmp_path, histories):
         store.catch_up_digest("d")
 
     def by_hand():
-        with connect(path) as connection:
+        with database.connect(url) as connection:
             connection.execute("DROP TABLE IF EXISTS by_hand")
-            connection.execute(BY_HAND)
+            connection.execute(
+                BY_HAND.format_map({key: database.number.format(key) for key in ("temp", "litres")})
+            )
 
     def check():
         mine, theirs = (
@@ -134,11 +187,14 @@ def test_digest(race, report, tmp_path, histories):
         )
         assert len(mine) == histories
         for row, other in zip(mine, theirs, strict=True):
-            assert list(row.values()) == pytest.approx(list(other.values()))
+            assert row.pop("mean") == pytest.approx(float(other.pop("mean")))
+            assert row.pop("peak") == float(other.pop("peak"))
+            assert list(row.values()) == list(other.values())
 
-    with HistoryStore(path) as store:
+    with HistoryStore(url) as store:
         add(0, count)
-        work = f"digest of 1M events in {histories:,} histories"
+        database.settle(url)
+        work = f"digest of 1M events in {histories:,} histories, on {database.name}"
         race(work, ours, {"hand-written SQL": by_hand}, count=count, unit="events", target="0.5x", rounds=2)
         check()
         first, _ = best_of(1, ours)

@@ -140,11 +140,12 @@ class Database(ABC):
         """Inserts many rows at the driver's best speed, with an ON CONFLICT clause, and counts them."""
 
     @abstractmethod
-    def field(self, document: Sql, key: str) -> Field: ...
+    def among(self, column: Sql, ids: Sequence[int] | Sequence[str]) -> Sql:
+        """IN for thousands of numbers or hashes. They are one parameter: binding each takes longer than
+        finding its row."""
 
     @abstractmethod
-    def fold(self, text: Sql) -> Sql:
-        """`fold` in SQL, ordered by code point."""
+    def field(self, document: Sql, key: str) -> Field: ...
 
     @abstractmethod
     def coordinate(self, point: str, axis: int) -> str:

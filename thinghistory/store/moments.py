@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-BEFORE_ALL = "0001-01-01 00:00:00"
-AFTER_ALL = "9999-01-01 00:00:00"
 SERIAL_BITS = 52
 
 _EPOCH = datetime(1970, 1, 1)

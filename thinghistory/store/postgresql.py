@@ -9,6 +9,7 @@ from typing import Any
 
 import psycopg
 from sqlalchemy import (
+    ARRAY,
     URL,
     Boolean,
     Connection,
@@ -16,6 +17,7 @@ from sqlalchemy import (
     Numeric,
     Table,
     Text,
+    any_,
     case,
     cast,
     create_engine,
@@ -166,24 +168,30 @@ class PostgreSQL(Database):
     ) -> int:
         rows = list(rows)
         driver: Any = connection.connection.driver_connection
-        into = f"INSERT INTO {quote(table.name)} ({', '.join(map(quote, columns))})"
+        target = f"{quote(table.name)} ({', '.join(map(quote, columns))})"
         types = [table.c[name].type.compile(connection.dialect) for name in columns]
         with driver.cursor() as cursor:
             if len(rows) < FEWEST_COPIED:
                 marks = ", ".join(f"%s::{kind}" for kind in types)
-                cursor.executemany(f"{into.replace('%', '%%')} VALUES ({marks}) {conflict}", rows)
+                cursor.executemany(
+                    f"INSERT INTO {target.replace('%', '%%')} VALUES ({marks}) {conflict}", rows
+                )
                 return int(cursor.rowcount) if rows else 0
+            if not conflict:
+                _copy(cursor, target, rows)
+                return len(rows)
             # COPY is the fast way in, but knows no ON CONFLICT.
             stage = f"th_stage_{len(columns)}"
             slots = ", ".join(f"c{i} text" for i in range(len(columns)))
             cursor.execute(f"CREATE TEMPORARY TABLE IF NOT EXISTS {stage} ({slots})")
-            with cursor.copy(f"COPY {stage} FROM STDIN") as copy:
-                for row in rows:
-                    copy.write_row(row)
+            _copy(cursor, stage, rows)
             casts = ", ".join(f"c{i}::{kind}" for i, kind in enumerate(types))
-            count = int(cursor.execute(f"{into} SELECT {casts} FROM {stage} {conflict}").rowcount)
+            count = cursor.execute(f"INSERT INTO {target} SELECT {casts} FROM {stage} {conflict}").rowcount
             cursor.execute(f"TRUNCATE {stage}")
-            return count
+            return int(count)
+
+    def among(self, column: Sql, ids: Sequence[int] | Sequence[str]) -> Sql:
+        return column == any_(cast(literal("{" + ",".join(map(str, ids)) + "}"), ARRAY(column.type)))
 
     def field(self, document: Sql, key: str) -> Field:
         def step(inside: Sql, name: str) -> Sql:
@@ -192,12 +200,7 @@ class PostgreSQL(Database):
         found = step(document, key)
         if "." in key and all(key.split(".")):
             found = func.coalesce(found, reduce(step, key.split("."), document))
-        return _Field(self, found)
-
-    def fold(self, text: Sql) -> Sql:
-        # ICU's upper case is Python's, whatever the database's locale.
-        upper = func.upper(func.left(text, COMPARED_CHARACTERS, type_=Text).collate("und-x-icu"))
-        return func.left(upper, COMPARED_CHARACTERS, type_=Text).collate("C")
+        return _Field(found)
 
     def coordinate(self, point: str, axis: int) -> str:
         return f"({point}::jsonb -> 'coordinates' -> {axis})::float8"
@@ -207,8 +210,7 @@ class PostgreSQL(Database):
 
 
 class _Field(Field):
-    def __init__(self, database: Database, value: Sql) -> None:
-        self._database = database
+    def __init__(self, value: Sql) -> None:
         self._value = value
 
     def json(self) -> Sql:
@@ -223,11 +225,19 @@ class _Field(Field):
 
     def operands(self, value: str | float) -> tuple[Sql, Sql]:
         if isinstance(value, str):
-            bare = self._value.op("#>>", return_type=Text)(literal_column("'{}'"))
-            return self._database.fold(bare), literal(fold(value))
+            # A scalar is its own first element. ICU's upper case is Python's, whatever the locale.
+            bare = self._value.op("->>")(literal_column("0"))
+            upper = func.upper(func.left(bare, COMPARED_CHARACTERS, type_=Text).collate("und-x-icu"))
+            return func.left(upper, COMPARED_CHARACTERS, type_=Text).collate("C"), literal(fold(value))
         if isinstance(value, bool):
             return cast(self._value, Boolean), literal(value)
         return cast(self._value, Numeric), literal(Decimal(repr(value)))
+
+
+def _copy(cursor: Any, target: str, rows: Iterable[Sequence[Any]]) -> None:
+    with cursor.copy(f"COPY {target} FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row(row)
 
 
 def _set_session(connection: Any, _record: object) -> None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, StaticPool, Table, case, create_engine, func, literal
+from sqlalchemy import URL, Connection, StaticPool, Table, case, create_engine, func, literal, select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.pool import QueuePool
 
@@ -162,6 +162,9 @@ class SQLite(Database):
         statement = f"INSERT INTO {quote(table.name)} ({names}) VALUES ({marks}) {conflict}"
         return int(driver.executemany(statement, rows).rowcount)
 
+    def among(self, column: Sql, ids: Sequence[int] | Sequence[str]) -> Sql:
+        return column.in_(select(func.json_each(json.dumps(ids)).table_valued("value")))
+
     def field(self, document: Sql, key: str) -> Field:
         # A path cannot spell a name that JSON escapes.
         if json.dumps(key, ensure_ascii=False)[1:-1] != key:
@@ -170,9 +173,6 @@ class SQLite(Database):
         if "." in key and all(key.split(".")):
             paths.append("$" + "".join(f'."{part}"' for part in key.split(".")))
         return _Field(document, paths)
-
-    def fold(self, text: Sql) -> Sql:
-        return func.th_fold(text)
 
     def coordinate(self, point: str, axis: int) -> str:
         return f"json_extract({point}, '$.coordinates[{axis}]')"

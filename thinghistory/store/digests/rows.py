@@ -1,23 +1,25 @@
-"""Turns summaries and events into the rows of a digest's tables, and counts what was written and rejected."""
+"""The rows of a digest's tables: it reads their summaries, writes them, and counts what was rejected."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import compress
 from typing import Any
 
 import attrs
 import orjson
-from sqlalchemy import Connection, Table, and_, case, select
+from sqlalchemy import Connection, Table, Text, and_, case, cast, select
 
 from thinghistory.store.database import Database, Sql, quote
 from thinghistory.store.digests.conversion import UnfitError, converter
 from thinghistory.store.digests.definition import Column
-from thinghistory.store.digests.summary import Plan, Summary, pack, scopes
+from thinghistory.store.digests.plan import Plan
+from thinghistory.store.digests.scopes import Scope, scopes
+from thinghistory.store.digests.summary import Settled, Summary, json_of, pack, time_of, unpack
 from thinghistory.store.digests.tables import HID, RETIRED, ROW, STALE, TOTAL, Tables
 from thinghistory.store.moments import moments
 from thinghistory.store.records import number_for
-from thinghistory.store.schema import events
+from thinghistory.store.schema import events, histories
 
 LONGEST_SHOWN = 200
 CHILD_PAGE = 20_000
@@ -31,10 +33,25 @@ class Digested:
     public_id: str
     labels: str
     sealed: bool
-    before: Summary | None
-    retired: Summary | None
+    born: int  # the change that made it
     stale: bool
-    total: Summary = ()
+    before: Summary | None  # of all that has been digested
+    settled: Settled | None
+    retired: Summary | None  # of the digested events that have expired
+    scope: Scope = attrs.field(init=False)
+    totals: Sequence[Any] | None = None  # of the events in scope, once they are known
+    total: Summary = ()  # what takes the place of `before`
+
+    @property
+    def base(self) -> Summary | None:
+        """The summary of all but the events in scope."""
+        if not self.stale:
+            return self.before
+        return self.settled.summary if self.settled else self.retired
+
+    def read_again(self) -> None:
+        self.stale, self.totals = True, None
+        self.scope = Scope(self.hid, self.settled.until) if self.settled else Scope(self.hid)
 
 
 class Rows:
@@ -46,6 +63,23 @@ class Rows:
         self.values = 0
         self.rejected: list[dict[str, Any]] = []
 
+    def load(self, hids: list[int]) -> dict[int, Digested]:
+        main = self._tables.main
+        query = (
+            select(histories.c.id, histories.c.public_id, cast(histories.c.labels, Text), histories.c.sealed)
+            .add_columns(histories.c.born, main.c[STALE], main.c[TOTAL], main.c[RETIRED])
+            .outerjoin_from(histories, main, main.c[HID] == histories.c.id)
+            .where(self._database.among(histories.c.id, hids))
+            .order_by(histories.c.id)
+        )
+        rows = self._connection.execute(query).all()
+        return {
+            hid: Digested(
+                hid, public_id, labels, sealed, born, bool(stale), *unpack(total), unpack(retired)[0]
+            )
+            for hid, public_id, labels, sealed, born, stale, total, retired in rows
+        }
+
     def write_main(self, plan: Plan, page: Sequence[Digested]) -> None:
         scalars = self._tables.scalars
         labelled = any(column.operation == "label" for column in scalars)
@@ -54,22 +88,26 @@ class Rows:
             self._main_column(column, slots, page, labels)
             for column, slots in zip(scalars, plan.slots, strict=True)
         ]
-        names = [*(column.name for column in scalars), TOTAL, STALE]
-        rows = zip(
-            [each.hid for each in page],
-            *columns,
-            pack(each.total for each in page),
-            [False] * len(page),
-            strict=True,
+        own = {TOTAL: pack((each.total, each.settled) for each in page), STALE: [False] * len(page)}
+        self._renew_main(
+            page, {column.name: cells for column, cells in zip(scalars, columns, strict=True)} | own
         )
-        self._database.insert(self._connection, self._tables.main, [HID, *names], rows, _renew([HID], names))
         self.new_rows += sum(each.before is None for each in page)
 
-    def write_retired(self, page: Sequence[Digested]) -> None:
-        packed = pack(each.retired for each in page)
-        rows = [(each.hid, retired, each.stale) for each, retired in zip(page, packed, strict=True)]
-        names = [RETIRED, STALE]
-        self._database.insert(self._connection, self._tables.main, [HID, *names], rows, _renew([HID], names))
+    def write_retired(self, plan: Plan, page: dict[int, Digested]) -> None:
+        """Marks the events in scope as expired."""
+        columns = {
+            TOTAL: pack((each.before, each.settled) for each in page.values()),
+            RETIRED: pack((each.retired, None) for each in page.values()),
+            STALE: [each.stale for each in page.values()],
+        }
+        self._renew_main(page.values(), columns)
+        self._write_children(plan, page, retired=True)
+
+    def _renew_main(self, page: Iterable[Digested], columns: Mapping[str, Sequence[Any]]) -> None:
+        rows = zip([each.hid for each in page], *columns.values(), strict=True)
+        conflict = _renew([HID], columns)
+        self._database.insert(self._connection, self._tables.main, [HID, *columns], rows, conflict)
 
     def _main_column(
         self, column: Column, slots: tuple[int, ...], page: Sequence[Digested], labels: list[Any]
@@ -110,18 +148,19 @@ class Rows:
                 fitted.append(None)
         return fitted
 
-    def clear_children(self, hids: list[int]) -> None:
-        """Removes the rows that can be made again: all but those of expired events."""
-        for _, table in self._tables.children:
-            gone = table.delete().where(table.c[HID].in_(hids), table.c[RETIRED] == 0)
-            self.new_rows -= self._connection.execute(gone).rowcount
+    def write_children(self, plan: Plan, page: dict[int, Digested]) -> None:
+        """Writes the rows for the events in scope. A stale history keeps only those of expired events."""
+        if stale := [each.hid for each in page.values() if each.stale and each.before is not None]:
+            for _, table in self._tables.children:
+                gone = table.delete().where(self._database.among(table.c[HID], stale), table.c[RETIRED] == 0)
+                self.new_rows -= self._connection.execute(gone).rowcount
+        self._write_children(plan, page, retired=False)
 
-    def write_children(self, plan: Plan, public_ids: dict[int, str], *, retired: bool = False) -> None:
-        """Writes the rows for the events in scope."""
+    def _write_children(self, plan: Plan, page: dict[int, Digested], *, retired: bool) -> None:
         for parent, table in self._tables.children:
             query = self._child_query(plan, parent).execution_options(yield_per=CHILD_PAGE)
-            for page in self._connection.execute(query).partitions():
-                self._write_child_page(parent, table, page, public_ids, retired)
+            for found in self._connection.execute(query).partitions():
+                self._write_child_rows(parent, table, found, page, retired)
 
     def _child_query(self, plan: Plan, parent: Column) -> Any:
         cells = [self._cell(plan, column) for column in parent.columns]
@@ -138,16 +177,16 @@ class Rows:
             return case((condition, cell))
         return cell
 
-    def _write_child_page(
-        self, parent: Column, table: Table, page: Sequence[Any], public_ids: dict[int, str], retired: bool
+    def _write_child_rows(
+        self, parent: Column, table: Table, found: Sequence[Any], page: dict[int, Digested], retired: bool
     ) -> None:
-        page = [row for row in page if row[1] is not None and row[1] != "null"]
-        if not page:
+        found = [row for row in found if row[1] not in (None, "null")]  # the event's id, or the value
+        if not found:
             return
-        hids, *cells = zip(*page, strict=True)
+        hids, *cells = zip(*found, strict=True)
         keys = cells.pop(0) if parent.operation == "all" else None
         columns = [
-            self._child_column(parent, column, cell, lambda i: public_ids[hids[i]])
+            self._child_column(parent, column, cell, lambda i: page[hids[i]].public_id)
             for column, cell in zip(parent.columns, cells, strict=True)
         ]
         rows: Any = zip(
@@ -182,9 +221,9 @@ def _main_values(
     if operation == "issealed":
         return [cell and each.sealed for cell, each in zip(cells, page, strict=True)]
     if operation.endswith("timestamp"):
-        return _moments([cell and int(cell.partition(" ")[0]) for cell in cells])
+        return _moments([cell and time_of(cell) for cell in cells])
     if operation in ("firstvalue", "lastvalue"):
-        return _parsed([cell and cell.split(" ", 3)[3] for cell in cells])
+        return _parsed([cell and json_of(cell) for cell in cells])
     if operation == "avgvalue":
         weights = [each.total[slots[1]] for each in page]
         return [
@@ -213,6 +252,6 @@ def _shown(value: Any) -> Any:
     return text if text in ("Infinity", "-Infinity", "NaN") else value
 
 
-def _renew(key: list[str], names: list[str]) -> str:
+def _renew(key: list[str], names: Iterable[str]) -> str:
     renewed = ", ".join(f"{name} = excluded.{name}" for name in map(quote, names))
     return f"ON CONFLICT ({', '.join(map(quote, key))}) DO UPDATE SET {renewed}"

@@ -1,36 +1,27 @@
 """A digest's run: it takes the next changes from the feed, and leaves what one fresh run would.
 
-New and late events are merged into a history's summary. A history is summarized anew when that cannot be
-done: a digested event was revised, or the `eventFilter` now starts elsewhere. Expired events take part in
-that through their own summary, which is made just before they go.
+New and late events are merged into a history's summary. The summary is *stale* when that cannot be done: a
+digested event was revised, or the `eventFilter` now starts elsewhere. The history is then read again, from
+where it is `Settled`. Expired events take part through their own summary, which is made just before they go.
 """
 
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import Connection, Select, Text, cast, exists, func, literal_column, not_, select, true
-from sqlalchemy.exc import OperationalError
+import attrs
+from sqlalchemy import Connection, literal_column, not_, select, true
 
 from thinghistory.store import filters, writing
 from thinghistory.store.database import Database, Sql
 from thinghistory.store.digests.catalog import Digest
+from thinghistory.store.digests.plan import Change, Plan
 from thinghistory.store.digests.rows import Digested, Rows
-from thinghistory.store.digests.summary import NO_START, Plan, Scope, Summary, earlier, place, scopes, unpack
-from thinghistory.store.digests.tables import HID, RETIRED, STALE, TOTAL
-from thinghistory.store.moments import AFTER_ALL, BEFORE_ALL
-from thinghistory.store.schema import chosen, digests, events, histories, refill
+from thinghistory.store.digests.scopes import AFTER_ALL, BEFORE_ALL, Scope, scopes, set_scopes
+from thinghistory.store.digests.summary import START, Settled, Summary, earlier, place_of
+from thinghistory.store.schema import chosen, digests, events, histories
 
-
-class Change(NamedTuple):
-    """The new events of one history."""
-
-    hid: int
-    earliest: Any = AFTER_ALL
-    latest: Any = BEFORE_ALL
-    first_born: int | None = None
-    events: int = 0
-    last_id: int = 0
+UNSETTLED = 500  # the events before a revised one that are expected to be revised too
 
 
 class Run:
@@ -39,10 +30,9 @@ class Run:
     def __init__(self, database: Database, connection: Connection, digest: Digest) -> None:
         self._database = database
         self._connection = connection
-        self._digest = digest
+        self._tables = digest.tables
         self._definition = definition = digest.definition
-        self._mark = self._top = digest.mark
-        self._only_chosen = False
+        self._mark = digest.mark
         self._rows = Rows(database, connection, digest.tables)
         self._wanted: Sql = (
             true() if definition.filter is None else filters.history_condition(database, definition.filter)
@@ -52,19 +42,26 @@ class Run:
 
     def advance(self, horizon: int, batchsize: int) -> dict[str, Any]:
         """Digests up to `batchsize` events, of those with an id up to `horizon`."""
-        changes, complete = self._changes(max(horizon, self._mark), batchsize)
+        horizon = max(horizon, self._mark)
+        changed = select(histories.c.id).where(histories.c.change > self._mark)
         if self._wavering:
-            unwanted = select(histories.c.id).where(histories.c.change > self._mark, not_(self._wanted))
-            self._digest.tables.delete_rows(self._connection, unwanted)
-        self._database.follow_indexes(self._connection)
-        self._plan = self._make_plan()
-        for page in writing.pages(sorted(changes)):
-            self._digest_page([changes[hid] for hid in page])
-        self._connection.execute(
-            digests.update().where(digests.c.key == self._definition.name.lower()).values(mark=self._top)
-        )
+            self._tables.delete_rows(self._connection, changed.where(not_(self._wanted)))
+        changed = changed.where(self._wanted)
+        # Adding 0 has the events read in the order of their ids, and not history by history.
+        its = (events.c.hid + literal_column("0")).in_(changed) if self._definition.filter else true()
+        top = self._end_of_batch(its, horizon, batchsize)
+        restated = changed.where(histories.c.restated.between(self._mark + 1, top))
+        eventless = set(self._connection.execute(restated).scalars().all())
+        self._prepare(top, only_chosen=False)
+        for changes in self._plan.changes(self._connection, events.c.id.between(self._mark + 1, top) & its):
+            eventless.difference_update(change.hid for change in changes)
+            self._digest_page(changes)
+        for hids in writing.pages(sorted(eventless)):
+            self._digest_page([_no_change(hid) for hid in hids])
+        its_row = digests.c.key == self._definition.name.lower()
+        self._connection.execute(digests.update().where(its_row).values(mark=top))
         return {
-            "allEventsProcessed": complete,
+            "allEventsProcessed": top == horizon,
             "totalNewRowsCount": max(self._rows.new_rows, 0),
             "totalValueCount": self._rows.values,
             "rejected": self._rows.rejected,
@@ -73,134 +70,122 @@ class Run:
     def retire_chosen(self) -> None:
         """Keeps what the events in `chosen`, which are about to expire, have added to the digest."""
         going = events.c.id.in_(select(chosen.c.id))
-        digested = self._grouped(self._events().where(going, events.c.id <= self._mark))
         revised = select(events.c.hid).where(going, events.c.id > self._mark, events.c.born <= self._mark)
         outdated = set(self._connection.execute(revised).scalars())
-        self._only_chosen = True
-        self._plan = self._make_plan()
-        for hids in writing.pages(sorted(digested.keys() | outdated)):
-            page = [each for each, _ in self._load(hids) if each.before is not None]
-            changes = [digested.get(each.hid) or Change(each.hid) for each in page]
-            self._set_scopes(
-                [
-                    Scope(each.hid, change.earliest, change.latest, 0, *_start(each.before))
-                    for each, change in zip(page, changes, strict=True)
-                ]
-            )
-            summaries = self._summarize()
-            for each in page:
-                each.retired = self._plan.merge(each.retired, summaries[each.hid])
-                each.stale = each.stale or each.hid in outdated
-            self._rows.write_retired(page)
-            self._rows.write_children(self._plan, {each.hid: each.public_id for each in page}, retired=True)
-            if stale := [each.hid for each in page if each.hid in outdated]:
-                writing.restate(self._database, self._connection, histories.c.id.in_(stale), None)
+        self._prepare(self._mark, only_chosen=True)
+        for changes in self._plan.changes(self._connection, going & (events.c.id <= self._mark)):
+            self._retire_page(changes, outdated)
+            outdated.difference_update(change.hid for change in changes)
+        for hids in writing.pages(sorted(outdated)):
+            self._retire_page([_no_change(hid) for hid in hids], outdated)
 
-    def _make_plan(self, wide: bool = False) -> Plan:
-        return Plan(self._database, self._definition, self._top, only_chosen=self._only_chosen, wide=wide)
+    def _prepare(self, top: int, *, only_chosen: bool) -> None:
+        self._plan = Plan(self._database, self._definition, top, only_chosen=only_chosen)
+        self._set_scopes([])  # SQLite may abort a query during which a temporary table is created
 
-    def _events(self) -> Select[Any]:
-        return select(events.c.hid, events.c.time, events.c.born, events.c.id)
-
-    def _grouped(self, query: Select[Any]) -> dict[int, Change]:
-        each = query.subquery().c
-        bounds = func.min(each.time), func.max(each.time), func.min(each.born)
-        grouped = select(each.hid, *bounds, func.count(), func.max(each.id)).group_by(each.hid)
-        return {each.hid: each for each in map(Change._make, self._connection.execute(grouped).all())}
-
-    def _changes(self, horizon: int, batchsize: int) -> tuple[dict[int, Change], bool]:
-        """Also sets how far this run goes, and tells whether that is all the way."""
-        changed = select(histories.c.id).where(histories.c.change > self._mark, self._wanted)
-        pending = self._events().where(events.c.id <= horizon).order_by(events.c.id)
-        more = pending.where(exists().where(histories.c.id == events.c.hid, self._wanted)).limit(1)
-        if self._definition.filter is not None:
-            pending = pending.where((events.c.hid + literal_column("0")).in_(changed))
-        changes = self._grouped(pending.where(events.c.id > self._mark).limit(batchsize))
-        last = max((change.last_id for change in changes.values()), default=0)
-        complete = (
-            sum(change.events for change in changes.values()) < batchsize
-            or self._connection.execute(more.where(events.c.id > last)).first() is None
-        )
-        self._top = horizon if complete else last
-        restated = changed.where(histories.c.restated.between(self._mark + 1, self._top))
-        for hid in self._connection.execute(restated).scalars().all():
-            if hid not in changes:
-                changes[hid] = Change(hid)
-        return changes, complete
-
-    def _load(self, hids: list[int]) -> list[tuple[Digested, int]]:
-        """Each history, with the change that made it."""
-        main = self._digest.tables.main
-        query = (
-            select(histories.c.id, histories.c.public_id, cast(histories.c.labels, Text), histories.c.sealed)
-            .add_columns(main.c[TOTAL], main.c[RETIRED], main.c[STALE], histories.c.born)
-            .outerjoin_from(histories, main, main.c[HID] == histories.c.id)
-            .where(histories.c.id.in_(hids))
-            .order_by(histories.c.id)
-        )
-        found = self._connection.execute(query).all()
-        return [
-            (Digested(hid, public_id, labels, sealed, unpack(total), unpack(retired), bool(stale)), born)
-            for hid, public_id, labels, sealed, total, retired, stale, born in found
-        ]
+    def _end_of_batch(self, its: Sql, horizon: int, batchsize: int) -> int:
+        """The id just before the first event that does not fit, or else `horizon`."""
+        if horizon - self._mark <= batchsize:
+            return horizon
+        pending = select(events.c.id).where(events.c.id.between(self._mark + 1, horizon), its)
+        beyond = self._connection.execute(pending.order_by(events.c.id).offset(batchsize).limit(1)).scalar()
+        return horizon if beyond is None else int(beyond) - 1
 
     def _digest_page(self, changes: list[Change]) -> None:
-        page: dict[int, Digested] = {}
-        bounds: dict[int, Scope] = {}
-        for change, (each, born) in zip(changes, self._load([c.hid for c in changes]), strict=True):
+        self._database.follow_indexes(self._connection)
+        page = self._rows.load([change.hid for change in changes])
+        # With an `eventFilter`, a history has no row because none of its digested events matched.
+        searched = self._definition.event_filter is not None and not self._wavering
+        for change in changes:
+            each = page[change.hid]
             revised = change.first_born is not None and change.first_born <= self._mark
-            missed = each.before is None and born <= self._mark
-            searched = self._definition.event_filter is not None and not self._wavering
-            each.stale = each.stale or revised or (missed and not searched)
-            page[each.hid] = each
-            bounds[each.hid] = Scope(each.hid, change.earliest, change.latest, self._mark)
-            if each.stale:
-                bounds[each.hid] = _whole(each.hid)
+            missed = each.before is None and each.born <= self._mark and not searched
+            if each.settled and change.earliest < each.settled.until:
+                each.settled = None
+            if each.stale or revised or missed:
+                each.read_again()
+            else:
+                each.scope = Scope(each.hid, change.earliest, change.latest, self._mark)
+                each.totals = change.totals
         if self._definition.event_filter is not None:
-            self._find_starts(page, bounds)
-        self._set_scopes(list(bounds.values()))
-        for hid, summary in self._summarize().items():
-            each = page[hid]
-            each.total = self._plan.merge(each.retired if each.stale else each.before, summary)
+            self._find_starts(page)
+        if not self._tables.children:  # whose rows are made from the whole history anyway
+            self._settle(
+                page, [change for change in changes if change.hid in page and page[change.hid].stale]
+            )
+        for hid, summary in self._summarize(list(page.values())).items():
+            page[hid].total = self._plan.merge(page[hid].base, summary)
         self._rows.write_main(self._plan, list(page.values()))
-        if stale := [each.hid for each in page.values() if each.stale and each.before is not None]:
-            self._rows.clear_children(stale)
-        self._rows.write_children(self._plan, {each.hid: each.public_id for each in page.values()})
+        self._rows.write_children(self._plan, page)
 
-    def _find_starts(self, page: dict[int, Digested], bounds: dict[int, Scope]) -> None:
+    def _find_starts(self, page: dict[int, Digested]) -> None:
         """Narrows each scope to its start, and drops the histories that have none."""
-        self._set_scopes(list(bounds.values()))
+        self._set_scopes([each.scope for each in page.values()])
         dropped = []
         for hid, found in self._plan.starts(self._connection).items():
             each = page[hid]
-            known = each.retired if each.stale else each.before
-            old = known[0] if known else None
+            old = each.base[START] if each.base else None
             start = earlier(old, found) if old and found else old or found
             if start is None:
                 dropped += [hid] if each.before else []
-                del page[hid], bounds[hid]
+                del page[hid]
                 continue
             if start != old and self._mark:
-                each.stale, bounds[hid] = True, _whole(hid)
-            bounds[hid] = Scope(*bounds[hid][:4], *place(start))
+                each.settled = None
+                each.read_again()
+            each.scope.start = place_of(start)
         if dropped:
-            self._digest.tables.delete_rows(self._connection, dropped)
+            self._tables.delete_rows(self._connection, dropped)
 
-    def _set_scopes(self, rows: Sequence[Scope]) -> None:
-        refill(self._database, self._connection, scopes, rows)
+    def _settle(self, page: dict[int, Digested], stale: list[Change]) -> None:
+        """Takes the events that lie well before a change out of their scope, and into a summary to keep."""
+        if not stale:
+            return
+        self._set_scopes([attrs.evolve(page[change.hid].scope, latest=change.earliest) for change in stale])
+        times = select(events.c.time_ns).where(self._plan.within(events)).order_by(events.c.time.desc())
+        found = select(scopes.c.hid, times.offset(UNSETTLED).limit(1).correlate(scopes).scalar_subquery())
+        ends = {hid: time // 1000 * 1000 for hid, time in self._connection.execute(found) if time is not None}
+        self._set_scopes([attrs.evolve(page[hid].scope, latest=end - 1) for hid, end in ends.items()])
+        totals = self._plan.totals(self._connection)
+        for hid, summary in self._plan.summaries(self._connection, totals).items():
+            page[hid].settled = Settled(ends[hid], self._plan.merge(page[hid].base, summary))
+            page[hid].scope.earliest = ends[hid]
 
-    def _summarize(self) -> dict[int, Summary]:
-        try:
-            return self._plan.summarize(self._connection)
-        except OperationalError as error:
-            if str(error.orig) != "integer overflow":
-                raise
-            return self._make_plan(wide=True).summarize(self._connection)
+    def _retire_page(self, changes: list[Change], outdated: set[int]) -> None:
+        """The `outdated` histories lose an event whose latest revision has not been digested."""
+        self._database.follow_indexes(self._connection)
+        known = self._rows.load([change.hid for change in changes])
+        page = {}
+        for change in changes:
+            each = known[change.hid]
+            if each.before is None:
+                continue
+            page[each.hid] = each
+            each.scope, each.totals = Scope(each.hid, change.earliest, change.latest), change.totals
+            if each.before[START]:
+                each.scope.start = place_of(each.before[START])
+            if each.hid in outdated or (each.settled and change.latest >= each.settled.until):
+                each.settled = None
+            each.stale |= each.hid in outdated
+        for hid, summary in self._summarize(list(page.values())).items():
+            page[hid].retired = self._plan.merge(page[hid].retired, summary)
+        self._rows.write_retired(self._plan, page)
+        if stale := outdated & page.keys():
+            writing.restate(self._database, self._connection, histories.c.id.in_(stale), None)
+
+    def _summarize(self, page: list[Digested]) -> dict[int, Summary]:
+        """Leaves the page's scopes set."""
+        totals = {each.hid: each.totals for each in page if each.totals is not None}
+        if lacking := [each.scope for each in page if each.totals is None]:
+            self._set_scopes(lacking)
+            totals |= self._plan.totals(self._connection)
+        if not 0 < len(lacking) == len(page):
+            self._set_scopes([each.scope for each in page])
+        return self._plan.summaries(self._connection, totals)
+
+    def _set_scopes(self, given: Sequence[Scope]) -> None:
+        set_scopes(self._database, self._connection, given)
 
 
-def _whole(hid: int) -> Scope:
-    return Scope(hid, BEFORE_ALL, AFTER_ALL, 0)
-
-
-def _start(summary: Summary | None) -> tuple[int, int, int]:
-    return place(summary[0]) if summary and summary[0] else NO_START
+def _no_change(hid: int) -> Change:
+    return Change(hid, earliest=AFTER_ALL, latest=BEFORE_ALL)
