@@ -51,6 +51,7 @@ class Database(ABC):
     """A database's connections. Its driver's errors come out as `StorageError`, with no password."""
 
     driver_error: type[Exception]
+    digest_batch: int  # how many events of a backlog a digest takes in one transaction
 
     def __init__(self, url: URL, read_only: bool) -> None:
         self.url = url

@@ -101,7 +101,7 @@ class HistoryStore:
         """Closes a history to further events. Sealing it again changes nothing."""
         public_id = history_id(checked_labels(labels))
         with self.database.write() as connection:
-            history = writing.lock(connection, [public_id]).get(public_id)
+            history = writing.lock(self.database, connection, [public_id]).get(public_id)
             if history is None:
                 raise InvalidValueError(f"there is no history with the labels {list(labels)}")
             if not history.sealed:
@@ -194,8 +194,9 @@ class HistoryStore:
             catalog.stamp(connection, digest, started, self.now_ns() // 10**6)
         return result
 
-    def catch_up_digest(self, name: str, batchsize: int = 250_000) -> dict[str, Any]:
+    def catch_up_digest(self, name: str, batchsize: int | None = None) -> dict[str, Any]:
         """Runs a digest until all events are processed, and adds up the results."""
+        batchsize = self.database.digest_batch if batchsize is None else batchsize
         total = self.digest_histories(name, batchsize)
         while not total["allEventsProcessed"]:
             result = self.digest_histories(name, batchsize)

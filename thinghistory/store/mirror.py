@@ -167,7 +167,7 @@ class Mirror:
         for history in list(locked.values()):
             if history.sealed or history.source != self._source:  # sealed or logged to by hand
                 self._claim(connection, histories.c.id == history.id, **head_of(history.public_id).settings)
-                locked |= writing.lock(connection, [history.public_id])
+                locked |= writing.lock(self._database, connection, [history.public_id])
         return {named[public_id]: history for public_id, history in locked.items()}
 
 

@@ -61,6 +61,7 @@ WHERE h.consumer IS NOT NULL
 
 class PostgreSQL(Database):
     driver_error = psycopg.Error
+    digest_batch = 1_000_000
 
     def __init__(self, url: URL, read_only: bool) -> None:
         super().__init__(url, read_only)

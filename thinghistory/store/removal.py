@@ -83,7 +83,7 @@ def _expire_some(database: Database, connection: Connection, now: int) -> int:
     names = select(histories.c.public_id).where(
         or_(histories.c.id.in_(hids), histories.c.id.in_(limited.scalar_subquery()))
     )
-    locked = {row.id for row in writing.lock(connection, connection.execute(names).scalars().all()).values()}
+    locked = {row.id for row in writing.lock(database, connection, connection.execute(names).scalars().all()).values()}
     # What has expired goes first, since it makes room under `max_count`.
     victims = {event: hid for event, hid in connection.execute(expired) if hid in locked}
     if not victims:

@@ -36,6 +36,7 @@ WHERE h.consumer IS NOT NULL
 
 class SQLite(Database):
     driver_error = sqlite3.Error
+    digest_batch = 250_000  # every writer waits for it
 
     def __init__(self, url: URL, read_only: bool) -> None:
         if sqlite3.sqlite_version_info < (3, 38):

@@ -54,24 +54,19 @@ class Locked(NamedTuple):
     update_table: str | None
 
 
+_LOCK = select(*histories.c[Locked._fields]).order_by(histories.c.public_id).with_for_update()
+
+
 def pages(items: Iterable[T], size: int = PAGE) -> Iterable[list[T]]:
     rest = iter(items)
     while page := list(islice(rest, size)):
         yield page
 
 
-_LOCK = (
-    select(*(histories.c[name] for name in Locked._fields))
-    .where(histories.c.public_id.in_(bindparam("ids", expanding=True)))
-    .order_by(histories.c.public_id)
-    .with_for_update()
-)
-
-
-def lock(connection: Connection, ids: Iterable[str]) -> dict[str, Locked]:
+def lock(database: Database, connection: Connection, ids: Iterable[str]) -> dict[str, Locked]:
     """Those of the histories that exist. All writers lock them in one order."""
-    found = (connection.execute(_LOCK, {"ids": page}).all() for page in pages(sorted(ids)))
-    return {history.public_id: history for rows in found for history in map(Locked._make, rows)}
+    rows = connection.execute(_LOCK.where(database.among(histories.c.public_id, list(ids)))).all()
+    return {history.public_id: history for history in map(Locked._make, rows)}
 
 
 def open_histories(
@@ -81,7 +76,7 @@ def open_histories(
     missing = set(ids)
     found: dict[str, Locked] = {}
     while True:
-        found |= lock(connection, missing)
+        found |= lock(database, connection, missing)
         missing -= found.keys()
         if not missing:
             return found

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import attrs
-from sqlalchemy import Connection, literal_column, not_, select, true
+from sqlalchemy import Connection, Select, literal_column, not_, select, true
 
 from thinghistory.store import filters, writing
 from thinghistory.store.database import Database, Sql
@@ -46,11 +46,8 @@ class Run:
         changed = select(histories.c.id).where(histories.c.change > self._mark)
         if self._wavering:
             self._tables.delete_rows(self._connection, changed.where(not_(self._wanted)))
-        changed = changed.where(self._wanted)
-        # Adding 0 has the events read in the order of their ids, and not history by history.
-        its = (events.c.hid + literal_column("0")).in_(changed) if self._definition.filter else true()
-        top = self._end_of_batch(its, horizon, batchsize)
-        restated = changed.where(histories.c.restated.between(self._mark + 1, top))
+        top, its = self._batch(changed, horizon, batchsize)
+        restated = changed.where(histories.c.restated.between(self._mark + 1, top), self._wanted)
         eventless = set(self._connection.execute(restated).scalars().all())
         self._prepare(top, only_chosen=False)
         for changes in self._plan.changes(self._connection, events.c.id.between(self._mark + 1, top) & its):
@@ -83,10 +80,18 @@ class Run:
         self._plan = Plan(self._database, self._definition, top, only_chosen=only_chosen)
         self._set_scopes([])  # SQLite may abort a query during which a temporary table is created
 
+    def _batch(self, changed: Select[Any], horizon: int, batchsize: int) -> tuple[int, Sql]:
+        """The id up to which this run goes, and which of the events up to there are the digest's."""
+        top = self._end_of_batch(true(), horizon, batchsize)
+        others = changed.where(histories.c.born <= top, not_(self._wanted))
+        if self._connection.execute(others.limit(1)).first() is None:
+            return top, true()
+        # Adding 0 has the events read in the order of their ids, and not history by history.
+        its = (events.c.hid + literal_column("0")).in_(changed.where(self._wanted))
+        return horizon if top == horizon else self._end_of_batch(its, horizon, batchsize), its
+
     def _end_of_batch(self, its: Sql, horizon: int, batchsize: int) -> int:
         """The id just before the first event that does not fit, or else `horizon`."""
-        if horizon - self._mark <= batchsize:
-            return horizon
         pending = select(events.c.id).where(events.c.id.between(self._mark + 1, horizon), its)
         beyond = self._connection.execute(pending.order_by(events.c.id).offset(batchsize).limit(1)).scalar()
         return horizon if beyond is None else int(beyond) - 1
