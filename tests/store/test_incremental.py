@@ -3,13 +3,17 @@
 import itertools
 import threading
 
+import msgpack
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from sqlalchemy import text
 
-from tests.store.helpers import T0, Batch, column, rows, window
+from tests.store.helpers import T0, Batch, column, execute, rows, window
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.store import HistoryStore, writing
+from thinghistory.store.digests import plan
+from thinghistory.store.digests import run as digest_run
 from thinghistory.store.mirror import Mirror
 
 GO = {"key": "step", "EQ": "go"}
@@ -25,6 +29,7 @@ COLUMNS = [
     column("xs", "table", "all", columns=[column("x", "int", "value", "x")]),
     column("steps", "table", "distinct", columns=[column("step", "text", "value", "step")]),
 ]
+MAIN_COLUMNS = COLUMNS[:-2]
 DIGESTS = {
     "plain": {},
     "started": {"eventFilter": GO, "filter": {"key": "labelb", "NEQ": "c"}},
@@ -157,6 +162,81 @@ def test_expired_events_stay_counted_through_any_interleaving(store, clock):
         assert result(store, "plain") == plant.expected()
 
     check()
+
+
+@pytest.mark.parametrize("name", ["plain", "started"])
+def test_revisions_after_a_history_has_settled(store, clock, monkeypatch, name):
+    monkeypatch.setattr(digest_run, "UNSETTLED", 1)
+    store.register_digest({"name": name, "columns": MAIN_COLUMNS, **DIGESTS[name]})
+    go, run, tick = {"step": "go", "x": 1}, ("run", 1000), ("tick", "")
+    late = st.tuples(st.just("window"), st.just("a"), st.integers(0, 7), bodies)
+    # Once its start has expired, a digest cannot follow a revision that moves it.
+    mortal = st.tuples(st.just("log"), st.just("a"), st.integers(0, 7), bodies, st.just(name == "plain"))
+
+    @settings(max_examples=10)
+    @given(st.lists(late | mortal | st.sampled_from([run, run, tick]), min_size=8, max_size=16))
+    @example([("window", "a", 1, {"x": 7}), run, ("window", "a", 7, {"x": 9})])
+    @example([("window", "a", 0, {"x": 7}), ("window", "a", 7, {"x": 9})])
+    @example([("log", "a", 6, {"x": 8}, True), run, tick, ("window", "a", 7, {"x": 9})])
+    @example(
+        [("log", "a", 2, {"x": 8}, True), run, ("window", "a", 7, {}), run, tick, ("window", "a", 7, go)]
+    )
+    def check(steps):
+        plant = Plant(store, clock)
+        settling = [
+            *(("window", "a", second, go) for second in range(8)),
+            run,
+            ("window", "a", 6, {"x": 3}),
+            run,
+        ]
+        for step, *arguments in settling + steps:
+            getattr(plant, step)(*arguments)
+        store.catch_up_digest(name)
+        assert rows(store, f"dh_{name}_vw") == plant.expected(started=name == "started")[0]
+
+    check()
+
+
+def test_a_revision_reads_only_the_end_of_a_settled_history(store, url):
+    store.register_digest({"name": "d", "columns": [column("total", "int", "sumvalue", "x")]})
+    mirror = Mirror(store, "t", 1, HistoryParameters())
+
+    def total_after(seconds, x):
+        mirror.write(Batch([window(1, "a", second, {"x": x}) for second in seconds]))
+        store.digest_histories("d")
+        return rows(store, "dh_d_vw")[0][0]
+
+    assert (total_after(range(1000), 1), total_after([990], 2)) == (1000, 1001)
+    # Only a run that reads the first event sees this.
+    execute(url, f"""UPDATE th_events SET body = '{{"x":5001}}' WHERE time_ns = {T0 * 10**9}""")
+    assert (total_after([1000], 1), total_after([900], 2)) == (1002, 1003)
+    assert total_after([100], 2) == 6004
+
+
+def test_a_stored_summary_goes_on(store):
+    began = column("began", "datetime", "firsttimestamp")
+    store.register_digest({"name": "d", "columns": [*MAIN_COLUMNS, began]})
+    mirror = Mirror(store, "t", 1, HistoryParameters())
+    mirror.write(Batch([window(1, "a", 1, {"x": 4, "step": "go"}), window(2, "a", 2, {"x": 2})]))
+    store.digest_histories("d")
+    first, second = (f"{(T0 + n) * 10**9} 0 1000000000 " for n in (1, 2))
+    stored = msgpack.packb([None, 2, 1, first + "4", second + "2", first, 2, 4, 6, 2, first])
+    with store.database.write() as connection:
+        connection.execute(text('UPDATE dh_d SET "$total" = :stored'), {"stored": stored})
+    mirror.write(Batch([window(3, "a", 3, {"x": 3})]))
+    store.digest_histories("d")
+    time = "2024-05-01 10:00:01"
+    assert rows(store, "dh_d_vw") == [("a", 0, 3, 1, 4, 3, time, 2, 4, 9, 3, time)]
+
+
+def test_a_sum_that_overflows_on_a_later_page_counts_no_history_twice(store, monkeypatch):
+    monkeypatch.setattr(plan, "PAGE", 2)
+    store.register_digest({"name": "d", "columns": [column("total", "float", "sumvalue", "x")]})
+    for label, x in enumerate([1, 2, 3, 4, 2**62, 6]):
+        store.log([label], {"x": x})
+        store.log([label], {"x": x})
+    assert store.digest_histories("d")["totalNewRowsCount"] == 6
+    assert sorted(rows(store, "dh_d_vw")) == [(2,), (4,), (6,), (8,), (12,), (2.0**63,)]
 
 
 def test_the_start_of_a_digest_may_expire(store, clock):

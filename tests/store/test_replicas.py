@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from tests.store.helpers import T0, column, rows, values
-from thinghistory.store import HistoryStore, replication, writing
+from thinghistory.store import HistoryStore, replication
 
 
 def test_a_record_is_kept_in_as_many_stores_as_its_availability(new_url):
@@ -26,7 +26,7 @@ def test_a_record_is_kept_in_as_many_stores_as_its_availability(new_url):
 
 
 def test_a_replica_that_is_down_holds_nobody_up_and_catches_up_by_priority(tmp_path, url, monkeypatch):
-    monkeypatch.setattr(writing, "PAGE", 2)
+    monkeypatch.setattr(replication, "PAGE", 2)
     down, up = tmp_path / "unmounted/replica.sqlite", url
     with HistoryStore(tmp_path / "main.sqlite", replicas=[down, up]) as store:
         for n, priority in enumerate([5, 0, 5, -1, 0]):

@@ -1,6 +1,7 @@
 """`thinghistory digest`: registers, runs, lists, shows and deletes the digests of a store."""
 
 import json
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -70,7 +71,7 @@ def show(
     from thinghistory.store.digests.showing import view_rows
 
     with _open(store, read_only=True) as opened, view_rows(opened.database, name, child) as (columns, rows):
-        shown = rows if not limit else (row for _, row in zip(range(limit), rows, strict=False))
+        shown = islice(rows, limit or None)
         if as_json:
             for row in shown:
                 _print_json(dict(zip(columns, row, strict=True)))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from thinghistory.core.errors import ClosedError, DrainTimeoutError, InvalidValueError
 from thinghistory.core.parameters import HistoryParameters, HistoryStoreParameters
+from thinghistory.disk import system
 from thinghistory.recording.pump import Pump
 from thinghistory.store.own_store import OwnStore
 
@@ -246,6 +247,8 @@ class _OwnStoreList:
         if self._folder and consumer.parameters.persistent and consumer.parameters.maintain_history_store:
             self._folder.mkdir(exist_ok=True)
             (self._folder / consumer.id).touch()
+            for each in (self._folder, self._folder.parent):
+                system.sync_directory(each)
 
     def discard(self, consumer: "Consumer") -> None:
         if consumer in self and self._folder:

@@ -8,18 +8,21 @@ that is yet to be committed.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
-from sqlalchemy import URL, ColumnElement, Connection, Table
+from sqlalchemy import URL, ColumnElement, Connection, Select, Table
 from sqlalchemy.exc import DBAPIError
 
 from thinghistory.core.errors import StorageError
 
+T = TypeVar("T")
 Sql = ColumnElement[Any]
 Record = Any  # a row of a result; SQLAlchemy 2.0 and 2.1 spell its type differently
 
 COMPARED_CHARACTERS = 127
 MOST_RESERVED = 1 << 16
+PAGE = 5000  # rows in hand at once
 
 
 def fold(text: str) -> str:
@@ -137,8 +140,12 @@ class Database(ABC):
         columns: Sequence[str],
         rows: Iterable[Sequence[Any]],
         conflict: str = "",
+        shared: Sequence[Any] = (),
     ) -> int:
-        """Inserts many rows at the driver's best speed, with an ON CONFLICT clause, and counts them."""
+        """Inserts many rows at the driver's best speed, with an ON CONFLICT clause, and counts them.
+
+        The first columns take the `shared` values in every row, and the others those of `rows`.
+        """
 
     @abstractmethod
     def among(self, column: Sql, ids: Sequence[int] | Sequence[str]) -> Sql:
@@ -155,6 +162,18 @@ class Database(ABC):
     @abstractmethod
     def distinct(self, left: str, right: str) -> str:
         """SQL for whether two values differ, NULL being a value."""
+
+
+def pages(items: Iterable[T], size: int = PAGE) -> Iterator[list[T]]:
+    rest = iter(items)
+    while page := list(islice(rest, size)):
+        yield page
+
+
+def pairs(connection: Connection, query: Select[Any]) -> list[tuple[Any, Any]]:
+    """The rows of a query with two columns."""
+    rows: Sequence[Record] = connection.execute(query).all()
+    return [(left, right) for left, right in rows]
 
 
 def shown(url: URL) -> str:

@@ -16,6 +16,7 @@ from thinghistory.core.parameters import HistoryParameters, HistoryStoreParamete
 from thinghistory.core.table import Array
 from thinghistory.core.times import LATEST, span_ns
 from thinghistory.store import documents, removal, update_table, writing
+from thinghistory.store.database import pages
 from thinghistory.store.history_store import HistoryStore
 from thinghistory.store.moments import moments, rank
 from thinghistory.store.records import history_id, number_for
@@ -50,7 +51,7 @@ class Mirror:
             "update_table": wishes.update_table_name,
         }
         self._mine = (histories.c.consumer == self._owner["consumer"]) & (histories.c.node == store.node)
-        self._ids: dict[str, str] = {}
+        self._ids: dict[str, str] = {}  # each thing's history, by its public id
 
     def open(self) -> None:
         """Reopens the token's histories, and gives them this registration's limits and replicas."""
@@ -114,13 +115,12 @@ class Mirror:
         columns["body"], columns["exact"] = _documents(batch)
         with self._database.write() as connection:
             locked = self._open_histories(connection, set(things), now // 10**6)
-            repeats = Repeats(connection, batch, locked)
-            if (
-                self._ignores_history
-            ):  # such a window adds to an earlier registration's, and cannot replace it
-                sources[repeats.up_to("inherited", times)] = self._source
+            repeats = Repeats(connection, batch, things, locked)
+            # Such a window adds to an earlier registration's, and cannot replace it.
+            if self._ignores_history:
+                sources[repeats.inherited()] = self._source
             columns["source"] = sources.tolist()
-            columns["hid"] = list(map({thing: history.id for thing, history in locked.items()}.get, things))
+            columns["hid"] = [locked[thing].id for thing in things]
             keep = _newest_only(sources, ranks, times, np.array(columns["hid"]))
             keep[list(repeats.removed(ranks, sources))] = False
             for index, rest in repeats.replayed(keep & ~whole):
@@ -128,7 +128,7 @@ class Mirror:
                 columns["body"][index], columns["exact"][index] = documents.encode(rest)
             self._append(connection, columns, keep, now // 10**6)
             if self._limited:
-                its = histories.c.id.in_([history.id for history in locked.values()])
+                its = self._database.among(histories.c.id, [history.id for history in locked.values()])
                 written = writing.greater(histories.c.written, literal(int(batch.sequences[-1]), BigInteger))
                 connection.execute(histories.update().where(its).values(written=written))
         self.store.changed()
@@ -174,7 +174,7 @@ class Mirror:
 def _documents(batch: HistoryBatch) -> tuple[list[str], list[bytes | None]]:
     bodies: list[str] = []
     exact: list[bytes | None] = []
-    for page in writing.pages(map(attrgetter("values"), batch), ENCODED_AT_ONCE):
+    for page in pages(map(attrgetter("values"), batch), ENCODED_AT_ONCE):
         its_bodies, its_exact = documents.encode_all(page)
         bodies += its_bodies
         exact += its_exact

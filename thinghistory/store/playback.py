@@ -149,8 +149,9 @@ def _spellings(name: str) -> list[str]:
 
 
 def _messages(rows: list[Record]) -> list[bytes]:
-    times = to_texts(np.array([row[2] for row in rows], np.int64), zone("UTC")).tolist()
-    labels = {head: _json(documents.unpack(head)[0]) for head in {row[7] for row in rows}}
+    """Of rows of `_PAGE`."""
+    times = to_texts(np.array([time_ns for _, _, time_ns, *_ in rows], np.int64), zone("UTC")).tolist()
+    labels = {head: _json(documents.unpack(head)[0]) for head in {head for *_, head in rows}}
     return [
         orjson.dumps(
             {

@@ -166,28 +166,28 @@ class PostgreSQL(Database):
         columns: Sequence[str],
         rows: Iterable[Sequence[Any]],
         conflict: str = "",
+        shared: Sequence[Any] = (),
     ) -> int:
         rows = list(rows)
         driver: Any = connection.connection.driver_connection
         target = f"{quote(table.name)} ({', '.join(map(quote, columns))})"
         types = [table.c[name].type.compile(connection.dialect) for name in columns]
+        into, marks = f"INSERT INTO {target.replace('%', '%%')}", [f"%s::{kind}" for kind in types]
         with driver.cursor() as cursor:
             if len(rows) < FEWEST_COPIED:
-                marks = ", ".join(f"%s::{kind}" for kind in types)
-                cursor.executemany(
-                    f"INSERT INTO {target.replace('%', '%%')} VALUES ({marks}) {conflict}", rows
-                )
+                whole = [[*shared, *row] for row in rows]
+                cursor.executemany(f"{into} VALUES ({', '.join(marks)}) {conflict}", whole)
                 return int(cursor.rowcount) if rows else 0
-            if not conflict:
+            if not (conflict or shared):
                 _copy(cursor, target, rows)
                 return len(rows)
             # COPY is the fast way in, but knows no ON CONFLICT.
-            stage = f"th_stage_{len(columns)}"
-            slots = ", ".join(f"c{i} text" for i in range(len(columns)))
-            cursor.execute(f"CREATE TEMPORARY TABLE IF NOT EXISTS {stage} ({slots})")
+            own = {f"c{i}": kind for i, kind in enumerate(types[len(shared) :])}
+            stage = f"th_stage_{len(own)}"
+            cursor.execute(f"CREATE TEMPORARY TABLE IF NOT EXISTS {stage} ({' text, '.join(own)} text)")
             _copy(cursor, stage, rows)
-            casts = ", ".join(f"c{i}::{kind}" for i, kind in enumerate(types))
-            count = cursor.execute(f"INSERT INTO {target} SELECT {casts} FROM {stage} {conflict}").rowcount
+            cells = ", ".join([*marks[: len(shared)], *map("::".join, own.items())])
+            count = cursor.execute(f"{into} SELECT {cells} FROM {stage} {conflict}", shared).rowcount
             cursor.execute(f"TRUNCATE {stage}")
             return int(count)
 

@@ -18,15 +18,14 @@ EVENTS_A_PAGE = 1000
 
 # Selects what `to_event` needs.
 EVENTS = select(
-    *(events.c[name] for name in ("hid", "time_ns", "rank", "source", "node", "expires")),
-    *(events.c[name] for name in ("priority", "availability", "exact")),
+    *events.c["hid", "time_ns", "rank", "source", "node", "expires", "priority", "availability", "exact"],
     cast(events.c.body, Text).label("body"),
 )
 
 
 def to_event(history: str, row: Record) -> Event:
     """The event in a row of `EVENTS`, given its history's public id."""
-    _, time_ns, rank, source, node, expires, priority, availability, exact, body = row[:10]
+    _, time_ns, rank, source, node, expires, priority, availability, exact, body = row
     return Event(
         id=event_id(history, time_ns, rank, source),
         time_ns=time_ns,
@@ -49,8 +48,8 @@ def read_event(database: Database, wanted: str) -> Event | None:
 
 def read_histories(database: Database, condition: Sql) -> Iterator[History]:
     """In the order of their creation."""
-    columns = ("id", "public_id", "exact", "sealed", "created", "lastupdated", "held")
-    query = select(*(histories.c[name] for name in columns)).where(condition)
+    columns = histories.c["id", "public_id", "exact", "sealed", "created", "lastupdated", "held"]
+    query = select(*columns).where(condition)
     after = 0
     while True:
         with database.read() as connection:
@@ -58,9 +57,8 @@ def read_histories(database: Database, condition: Sql) -> Iterator[History]:
             rows = connection.execute(page).all()
             short = {row.id: row.public_id for row in rows if row.held <= EVENTS_A_PAGE}
             held = defaultdict(list)
-            for row in connection.execute(
-                EVENTS.where(events.c.hid.in_(short)).order_by(events.c.hid, *ORDER)
-            ):
+            its_events = EVENTS.where(events.c.hid.in_(short)).order_by(events.c.hid, *ORDER)
+            for row in connection.execute(its_events):
                 held[row.hid].append(to_event(short[row.hid], row))
         for row in rows:
             long = PagedEvents(database, row.id, row.public_id, row.held)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from sqlalchemy import BigInteger, Connection, bindparam, case, func, literal, or_, select
 
 from thinghistory.store import update_table, writing
-from thinghistory.store.database import Database, Sql
+from thinghistory.store.database import PAGE, Database, Sql, pairs
 from thinghistory.store.digests import catalog
 from thinghistory.store.digests.run import Run
 from thinghistory.store.moments import moment
@@ -79,11 +79,12 @@ def expire(database: Database, now: int) -> int:
 def _expire_some(database: Database, connection: Connection, now: int) -> int:
     expired = select(events.c.id, events.c.hid).where(events.c.expires <= now).limit(MOST_AT_ONCE)
     hids = select(expired.subquery().c.hid)
-    limited = select(histories.c.id).where(histories.c.due <= now).limit(writing.PAGE)
+    limited = select(histories.c.id).where(histories.c.due <= now).limit(PAGE)
     names = select(histories.c.public_id).where(
         or_(histories.c.id.in_(hids), histories.c.id.in_(limited.scalar_subquery()))
     )
-    locked = {row.id for row in writing.lock(database, connection, connection.execute(names).scalars().all()).values()}
+    its_names = connection.execute(names).scalars().all()
+    locked = {history.id for history in writing.lock(database, connection, its_names).values()}
     # What has expired goes first, since it makes room under `max_count`.
     victims = {event: hid for event, hid in connection.execute(expired) if hid in locked}
     if not victims:
@@ -121,7 +122,7 @@ def _remove(database: Database, connection: Connection, victims: dict[int, int],
     past = select(events.c.hid, func.max(events.c.time_ns)).where(
         events.c.id.in_(_CHOSEN), events.c.time_ns <= now
     )
-    latest = {row[0]: row[1] for row in connection.execute(past.group_by(events.c.hid))}
+    latest = dict(pairs(connection, past.group_by(events.c.hid)))
     connection.execute(events.delete().where(events.c.id.in_(_CHOSEN)))
     time = bindparam("latest", type_=BigInteger)
     gone = func.coalesce(writing.greater(histories.c.gone, time), histories.c.gone)

@@ -6,6 +6,7 @@ that a limit has removed leaves its place free, though digests still count it. N
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,38 +16,48 @@ from sqlalchemy import Connection
 from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.table import Array
 from thinghistory.store import documents, reading
-from thinghistory.store.database import Record
+from thinghistory.store.database import Record, pages
 from thinghistory.store.moments import moment
 from thinghistory.store.schema import events
-from thinghistory.store.writing import Locked, pages
+from thinghistory.store.writing import Locked
 
 NEVER = -(2**63)
 
 
 class Repeats:
-    """Looks at one batch. `histories` has each thing's history."""
+    """Looks at one batch. `things` has each entry's thing, and `histories` each thing's history."""
 
-    def __init__(self, connection: Connection, batch: HistoryBatch, histories: Mapping[str, Locked]) -> None:
+    def __init__(
+        self, connection: Connection, batch: HistoryBatch, things: list[str], histories: Mapping[str, Locked]
+    ) -> None:
         self._connection = connection
         self._batch = batch
         self._histories = histories
-        self._things: list[str] = batch.things.tolist()
+        self._things = things
 
-    def up_to(self, column: str, values: Array) -> Array:
+    def inherited(self) -> Array:
+        """Which entries lie within the time that earlier registrations have written."""
+        return self._up_to("inherited", self._batch.times_ns)
+
+    def _up_to(self, column: str, values: Array) -> Array:
         """Which entries have a value no higher than that column of their history."""
-        known = {thing: getattr(history, column) for thing, history in self._histories.items()}
-        if not any(bound is not None for bound in known.values()):
+        known = list(map(attrgetter(column), self._histories.values()))
+        if known.count(None) == len(known):
             return np.zeros(len(values), bool)
-        bounds = {thing: NEVER if bound is None else bound for thing, bound in known.items()}
+        bounds = dict(
+            zip(self._histories, (NEVER if bound is None else bound for bound in known), strict=True)
+        )
         return values <= np.fromiter(map(bounds.__getitem__, self._things), np.int64, len(values))
 
     def removed(self, ranks: Array, sources: Array) -> Iterator[int]:
         """The entries whose event has been stored, and has expired or been pushed out since."""
         batch = self._batch
-        old = self.up_to("gone", batch.times_ns)
+        old = self._up_to("gone", batch.times_ns)
         if not old.any():
             return
-        again = batch.revised | self.up_to("seeded", batch.sequences) | self.up_to("written", batch.sequences)
+        again = (
+            batch.revised | self._up_to("seeded", batch.sequences) | self._up_to("written", batch.sequences)
+        )
         for thing, indexes in self._by_thing(old).items():
             places = zip(*(each[indexes].tolist() for each in (batch.times_ns, ranks, sources)), strict=True)
             its_places = dict(zip(indexes, places, strict=True))
@@ -58,8 +69,8 @@ class Repeats:
     def replayed(self, single: Array) -> Iterator[tuple[int, dict[str, Any]]]:
         """The single entries that an earlier registration may have stored, each with its missing values."""
         batch = self._batch
-        suspects = single & ~batch.initial & self.up_to("inherited", batch.times_ns)
-        for thing, indexes in self._by_thing(suspects & self.up_to("seeded", batch.sequences)).items():
+        suspects = single & ~batch.initial & self.inherited()
+        for thing, indexes in self._by_thing(suspects & self._up_to("seeded", batch.sequences)).items():
             rows = [
                 row for row in self._stored(thing, indexes) if row.source != self._histories[thing].source
             ]

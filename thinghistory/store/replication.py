@@ -14,7 +14,7 @@ import attrs
 from sqlalchemy import URL, Connection, Table, Text, cast, func, or_, select
 
 from thinghistory.store import documents, removal, schema, writing
-from thinghistory.store.database import Database, Record, Sql, shown
+from thinghistory.store.database import PAGE, Database, Record, Sql, pages, shown
 from thinghistory.store.moments import moments
 from thinghistory.store.schema import cursors, deletions, events, histories
 from thinghistory.store.urls import open_database
@@ -22,10 +22,7 @@ from thinghistory.store.worker import Worker
 
 LINGER = 0.2
 _SETTINGS = ("consumer", "thing", "node", "max_count", "max_age")
-_HEADS = select(
-    *(histories.c[name] for name in ("id", "public_id", "exact", "created", "lastupdated", "sealed")),
-    *(histories.c[name] for name in _SETTINGS),
-)
+_HEADS = select(*histories.c[("id", "public_id", "exact", "created", "lastupdated", "sealed", *_SETTINGS)])
 _EVENTS = select(
     *(cast(events.c.body, Text) if name == "body" else events.c[name] for name in writing.EVENT_COLUMNS),
     events.c.id,
@@ -124,7 +121,8 @@ class Replica:
         with self._source.read() as source:
             deleted = self._delete(source, position.seen, horizon)
             rows = self._next_events(source, position, horizon)
-            heads = source.execute(_HEADS.where(histories.c.id.in_({row[0] for row in rows}))).all()
+            hids = list({hid for hid, *_ in rows})
+            heads = source.execute(_HEADS.where(self._source.among(histories.c.id, hids))).all()
             restated = [] if position.lanes else self._restated(source, position.settled, horizon)
         if not position.lanes:
             position.settled = horizon
@@ -147,7 +145,7 @@ class Replica:
             deletions.c.change.between(after + 1, horizon), *self._concerns(deletions)
         )
         ids = source.execute(gone).scalars().all()
-        for page in writing.pages(ids):
+        for page in pages(ids):
             with self._target.write() as target:
                 removal.delete_histories(self._target, target, histories.c.public_id.in_(page))
         return bool(ids)
@@ -164,8 +162,8 @@ class Replica:
         rows: list[Record] = []
         for lane in sorted(position.lanes, key=int):
             query = _EVENTS.where(events.c.id > position.lanes[lane], events.c.priority == int(lane), *wanted)
-            rows += source.execute(query.order_by(events.c.id).limit(writing.PAGE - len(rows))).all()
-            if len(rows) == writing.PAGE:
+            rows += source.execute(query.order_by(events.c.id).limit(PAGE - len(rows))).all()
+            if len(rows) == PAGE:
                 position.lanes[lane] = rows[-1].id
                 break
             del position.lanes[lane]
@@ -202,7 +200,7 @@ class Replica:
             sealed = row.sealed or (there.sealed and row.consumer is None)
             states.setdefault((sealed, row.max_count, row.max_age), []).append(there.id)
         for state, ids in states.items():
-            for page in writing.pages(ids):
+            for page in pages(ids):
                 self._restate(target, page, updated, *state)
 
     def _restate(

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.pool import QueuePool
 
 from thinghistory.core.errors import StorageError
-from thinghistory.store.database import Database, Field, Sql, fold, quote
+from thinghistory.store.database import Database, Field, Sql, fold, pages, quote
 
 BUSY_SECONDS = 60
+ROWS_A_STATEMENT = 128  # SQLite binds 32,766 values at most, and a digest has some 200 columns
 
 _KINDS = {"string": ["text"], "number": ["integer", "real"], "boolean": ["true", "false"], "null": ["null"]}
 
@@ -157,11 +159,25 @@ class SQLite(Database):
         columns: Sequence[str],
         rows: Iterable[Sequence[Any]],
         conflict: str = "",
+        shared: Sequence[Any] = (),
     ) -> int:
-        names, marks = ", ".join(map(quote, columns)), ", ".join("?" * len(columns))
         driver: Any = connection.connection.driver_connection
-        statement = f"INSERT INTO {quote(table.name)} ({names}) VALUES ({marks}) {conflict}"
-        return int(driver.executemany(statement, rows).rowcount)
+        # An error ends the transaction anyway, and with FAIL, SQLite keeps no journal to undo the statement.
+        verb = "INSERT OR FAIL" if conflict else "INSERT"
+        into = f"{verb} INTO {quote(table.name)} ({', '.join(map(quote, columns))})"
+        row = f"({', '.join('?' * (len(columns) - len(shared)))})"
+
+        def statement(length: int) -> str:
+            values = ", ".join([row] * length)
+            return f"{into} SELECT {'?, ' * len(shared)}* FROM (VALUES {values}) WHERE true {conflict}"
+
+        count = 0
+        for page in pages(rows, ROWS_A_STATEMENT):
+            if len(page) == ROWS_A_STATEMENT:
+                count += driver.execute(statement(len(page)), [*chain(shared, *page)]).rowcount
+            else:  # preparing a statement for each length would take longer than it saves
+                count += driver.executemany(statement(1), ([*shared, *each] for each in page)).rowcount
+        return count
 
     def among(self, column: Sql, ids: Sequence[int] | Sequence[str]) -> Sql:
         return column.in_(select(func.json_each(json.dumps(ids)).table_valued("value")))

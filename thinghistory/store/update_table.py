@@ -28,11 +28,10 @@ from sqlalchemy.sql.expression import TableClause
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.hints import nearest
 from thinghistory.store import checks, documents
-from thinghistory.store.database import Database, Sql, quote
+from thinghistory.store.database import PAGE, Database, Sql, quote
 from thinghistory.store.records import event_id, number_for
 from thinghistory.store.schema import Int, events, histories
 from thinghistory.store.urls import Location, open_database, parse_url
-from thinghistory.store.writing import PAGE
 
 _COLUMNS = ("id", "event_type", "item_key", "timestamp")
 

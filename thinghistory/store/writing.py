@@ -5,8 +5,7 @@ unless nothing differs: so writing anything twice is harmless.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import attrs
 from sqlalchemy import Connection, bindparam, case, func, select
@@ -16,16 +15,17 @@ from thinghistory.store.database import Database, Sql
 from thinghistory.store.records import LABELS, Label, history_id
 from thinghistory.store.schema import events, histories
 
-T = TypeVar("T")
-
-PAGE = 5000
-
-# What a writer says of an event. The first five never change.
+_REVISED_COLUMNS = ("span", "expires", "priority", "availability", "node", "body", "exact")
 EVENT_COLUMNS = (
-    *("hid", "time", "rank", "source", "time_ns"),
-    *("span", "expires", "priority", "availability", "node", "body", "exact"),
-)
-_DEFAULTS = {"span": 0, "expires": None, "priority": 0, "availability": 1, "exact": None}
+    "hid",
+    "time",
+    "rank",
+    "source",
+    "time_ns",
+    *_REVISED_COLUMNS,
+)  # what a writer says of an event
+
+_WRITTEN = events.c.id.between(bindparam("first"), bindparam("last"))
 
 
 @attrs.frozen
@@ -51,16 +51,9 @@ class Locked(NamedTuple):
     seeded: int | None
     written: int | None
     gone: int | None
-    update_table: str | None
 
 
 _LOCK = select(*histories.c[Locked._fields]).order_by(histories.c.public_id).with_for_update()
-
-
-def pages(items: Iterable[T], size: int = PAGE) -> Iterable[list[T]]:
-    rest = iter(items)
-    while page := list(islice(rest, size)):
-        yield page
 
 
 def lock(database: Database, connection: Connection, ids: Iterable[str]) -> dict[str, Locked]:
@@ -131,7 +124,7 @@ def _tally() -> Any:
             func.max(events.c.availability).label("availability"),
             func.min(events.c.time_ns + events.c.span).label("first_end"),
         )
-        .where(events.c.id.between(bindparam("first"), bindparam("last")))
+        .where(_WRITTEN)
         .group_by(events.c.hid)
         .subquery()
     )
@@ -169,23 +162,32 @@ def append(
     Gives the range of their ids. `now` is in milliseconds.
     """
     count = len(columns["hid"])
-    # Binding a value is the main cost of a row.
-    given = {
-        name: column
-        for name, column in columns.items()
-        if name not in _DEFAULTS or column.count(_DEFAULTS[name]) < count
-    }
     first = database.reserve(connection, count)
     ids = range(first, first + count)
-    renewed = ", ".join(f"{name} = excluded.{name}" for name in ("id", *EVENT_COLUMNS[5:]))
+    # Binding a value is the main cost of a row.
+    shared = {name: column[0] for name, column in columns.items() if column.count(column[0]) == count}
+    own = {"id": ids} | {name: column for name, column in columns.items() if name not in shared}
+
+    def insert(rows: Iterable[Sequence[Any]], on_conflict: str) -> int:
+        conflict = f"ON CONFLICT (hid, time, rank, source) {on_conflict}"
+        return database.insert(connection, events, [*shared, *own], rows, conflict, [*shared.values()])
+
+    # Most places are free, and a statement that can revise is slower for every row.
+    if insert(zip(*own.values(), strict=True), "DO NOTHING") < count:
+        added = set(
+            connection.execute(select(events.c.id).where(_WRITTEN), {"first": ids[0], "last": ids[-1]})
+            .scalars()
+            .all()
+        )
+        insert((row for row in zip(*own.values(), strict=True) if row[0] not in added), _revise(database))
+    connection.execute(_TALLY, {"first": ids[0], "last": ids[-1], "now": now})
+    return ids
+
+
+def _revise(database: Database) -> str:
+    renewed = ", ".join(f"{name} = excluded.{name}" for name in ("id", *_REVISED_COLUMNS))
     differs = " OR ".join(
         database.distinct(f"th_events.{name}", f"excluded.{name}")
         for name in ("body", "exact", "availability")
     )
-    conflict = (
-        "ON CONFLICT (hid, time, rank, source) DO UPDATE"
-        f" SET born = coalesce(th_events.born, th_events.id), {renewed} WHERE {differs}"
-    )
-    database.insert(connection, events, ("id", *given), zip(ids, *given.values(), strict=True), conflict)
-    connection.execute(_TALLY, {"first": ids[0], "last": ids[-1], "now": now})
-    return ids
+    return f"DO UPDATE SET born = coalesce(th_events.born, th_events.id), {renewed} WHERE {differs}"

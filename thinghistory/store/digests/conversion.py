@@ -75,9 +75,8 @@ def _float(value: Any) -> float:
     if type(value) is not int:
         raise UnfitError("is not a finite number")
     # PostgreSQL spells a large float as the integer with its shortest digits.
-    if float(value) != value and repr(float(value)).partition("e")[0].replace(".", "") != str(value).rstrip(
-        "0"
-    ):
+    shortest = repr(float(value)).partition("e")[0].replace(".", "")
+    if float(value) != value and shortest != str(value).rstrip("0"):
         raise UnfitError("would lose digits as a float")
     return float(value)
 

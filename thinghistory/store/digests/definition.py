@@ -141,7 +141,7 @@ def _column(database: Database, value: object, path: str, operations: dict[str, 
     operation = checks.one_of(parts["operation"], f"{path}.operation", operations)
     kind = checks.one_of(parts["type"], f"{path}.type", _TYPES)
     checks.one_of(kind, f"{path}.type, for the operation {operation},", operations[operation])
-    directive = _directive(parts, path)
+    directive = _directive(parts, path)  # first, since the size depends on it
     return Column(
         name=name,
         type=kind,

@@ -16,16 +16,16 @@ from sqlalchemy import Connection, FromClause, Select, func, select
 from sqlalchemy.exc import OperationalError
 
 from thinghistory.store import filters
-from thinghistory.store.database import Database, Sql
+from thinghistory.store.database import PAGE, Database, Sql, pairs
 from thinghistory.store.digests.definition import Column, Definition
 from thinghistory.store.digests.scopes import scopes, within
 from thinghistory.store.digests.summary import START, Summary, earlier, later
-from thinghistory.store.schema import chosen, events
-from thinghistory.store.writing import PAGE
+from thinghistory.store.schema import Int, chosen, events
 
 Merge = Callable[[Any, Any], Any]
 
-_HID, _TIME, _BORN = map(sa.column, ("hid", "time_ns", "born"))
+# Columns of the subquery that totals read.
+_HID, _TIME, _BORN = (sa.column(name, Int) for name in ("hid", "time_ns", "born"))
 
 
 class Change(NamedTuple):
@@ -89,7 +89,7 @@ class Plan:
             return select(_HID, *bounds, *plan._totals.values()).select_from(each.subquery())
 
         for rows in self._by_history(connection, query):
-            yield [Change(*row[:4], row[4:] or None) for row in rows]
+            yield [Change(hid, first, last, born, totals or None) for hid, first, last, born, *totals in rows]
 
     def totals(self, connection: Connection) -> dict[int, Sequence[Any]]:
         """Those of each history in `scopes`."""
@@ -107,14 +107,15 @@ class Plan:
 
     def starts(self, connection: Connection) -> dict[int, str | None]:
         """The slot `START` of each history in `scopes`."""
-        return {hid: found for hid, found in connection.execute(select(scopes.c.hid, self._probes[START]))}
+        return dict(pairs(connection, select(scopes.c.hid, self._probes[START])))
 
     def summaries(self, connection: Connection, totals: dict[int, Sequence[Any]]) -> dict[int, Summary]:
         """Adds the probes of each history in `scopes` to its totals."""
         rows = connection.execute(select(scopes.c.hid, *self._probes.values())).all()
-        found_in = [None, *self._probes, *self._totals]
-        in_order = operator.itemgetter(*map(found_in.index, range(len(self._merges))), 0)
-        return {row[0]: in_order((*row, *totals[row[0]]))[:-1] for row in rows}
+        selected = ["hid", *self._probes, *self._totals]
+        order = [selected.index(slot) for slot in range(len(self._merges))]
+        joined = ((*row, *totals[row[0]]) for row in rows)
+        return {row[0]: [row[at] for at in order] for row in joined}
 
     def merge(self, left: Summary | None, right: Summary) -> Summary:
         if left is None:
@@ -136,7 +137,7 @@ class Plan:
         except OperationalError as error:
             if str(error.orig) != "integer overflow":
                 raise
-            rest = query(self._widened()).where(_HID.op(">")(done))
+            rest = query(self._widened()).where(done < _HID)
             yield from connection.execute(rest.group_by(_HID).order_by(_HID)).partitions(PAGE)
 
     def _add(self, kind: dict[int, Sql], name: object, selected: Sql, merge: Merge) -> int:

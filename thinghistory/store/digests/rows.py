@@ -84,19 +84,18 @@ class Rows:
         scalars = self._tables.scalars
         labelled = any(column.operation == "label" for column in scalars)
         labels = _parsed([each.labels for each in page]) if labelled else []
-        columns = [
-            self._main_column(column, slots, page, labels)
+        columns = {
+            column.name: self._main_column(column, slots, page, labels)
             for column, slots in zip(scalars, plan.slots, strict=True)
-        ]
-        own = {TOTAL: pack((each.total, each.settled) for each in page), STALE: [False] * len(page)}
-        self._renew_main(
-            page, {column.name: cells for column, cells in zip(scalars, columns, strict=True)} | own
-        )
+        }
+        columns[TOTAL] = pack((each.total, each.settled) for each in page)
+        columns[STALE] = [False] * len(page)
+        self._renew_main(page, columns)
         self.new_rows += sum(each.before is None for each in page)
 
     def write_retired(self, plan: Plan, page: dict[int, Digested]) -> None:
         """Marks the events in scope as expired."""
-        columns = {
+        columns: dict[str, list[Any]] = {
             TOTAL: pack((each.before, each.settled) for each in page.values()),
             RETIRED: pack((each.retired, None) for each in page.values()),
             STALE: [each.stale for each in page.values()],

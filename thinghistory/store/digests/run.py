@@ -13,7 +13,7 @@ import attrs
 from sqlalchemy import Connection, Select, literal_column, not_, select, true
 
 from thinghistory.store import filters, writing
-from thinghistory.store.database import Database, Sql
+from thinghistory.store.database import Database, Sql, pages, pairs
 from thinghistory.store.digests.catalog import Digest
 from thinghistory.store.digests.plan import Change, Plan
 from thinghistory.store.digests.rows import Digested, Rows
@@ -53,7 +53,7 @@ class Run:
         for changes in self._plan.changes(self._connection, events.c.id.between(self._mark + 1, top) & its):
             eventless.difference_update(change.hid for change in changes)
             self._digest_page(changes)
-        for hids in writing.pages(sorted(eventless)):
+        for hids in pages(sorted(eventless)):
             self._digest_page([_no_change(hid) for hid in hids])
         its_row = digests.c.key == self._definition.name.lower()
         self._connection.execute(digests.update().where(its_row).values(mark=top))
@@ -73,7 +73,7 @@ class Run:
         for changes in self._plan.changes(self._connection, going & (events.c.id <= self._mark)):
             self._retire_page(changes, outdated)
             outdated.difference_update(change.hid for change in changes)
-        for hids in writing.pages(sorted(outdated)):
+        for hids in pages(sorted(outdated)):
             self._retire_page([_no_change(hid) for hid in hids], outdated)
 
     def _prepare(self, top: int, *, only_chosen: bool) -> None:
@@ -114,10 +114,9 @@ class Run:
                 each.totals = change.totals
         if self._definition.event_filter is not None:
             self._find_starts(page)
-        if not self._tables.children:  # whose rows are made from the whole history anyway
-            self._settle(
-                page, [change for change in changes if change.hid in page and page[change.hid].stale]
-            )
+        stale = [change for change in changes if change.hid in page and page[change.hid].stale]
+        if stale and not self._tables.children:  # whose rows are made from the whole history anyway
+            self._settle(page, stale)
         for hid, summary in self._summarize(list(page.values())).items():
             page[hid].total = self._plan.merge(page[hid].base, summary)
         self._rows.write_main(self._plan, list(page.values()))
@@ -144,12 +143,10 @@ class Run:
 
     def _settle(self, page: dict[int, Digested], stale: list[Change]) -> None:
         """Takes the events that lie well before a change out of their scope, and into a summary to keep."""
-        if not stale:
-            return
         self._set_scopes([attrs.evolve(page[change.hid].scope, latest=change.earliest) for change in stale])
         times = select(events.c.time_ns).where(self._plan.within(events)).order_by(events.c.time.desc())
         found = select(scopes.c.hid, times.offset(UNSETTLED).limit(1).correlate(scopes).scalar_subquery())
-        ends = {hid: time // 1000 * 1000 for hid, time in self._connection.execute(found) if time is not None}
+        ends = {hid: time // 1000 * 1000 for hid, time in pairs(self._connection, found) if time is not None}
         self._set_scopes([attrs.evolve(page[hid].scope, latest=end - 1) for hid, end in ends.items()])
         totals = self._plan.totals(self._connection)
         for hid, summary in self._plan.summaries(self._connection, totals).items():
@@ -184,8 +181,7 @@ class Run:
         if lacking := [each.scope for each in page if each.totals is None]:
             self._set_scopes(lacking)
             totals |= self._plan.totals(self._connection)
-        if not 0 < len(lacking) == len(page):
-            self._set_scopes([each.scope for each in page])
+        self._set_scopes([each.scope for each in page])
         return self._plan.summaries(self._connection, totals)
 
     def _set_scopes(self, given: Sequence[Scope]) -> None:

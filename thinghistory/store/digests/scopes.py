@@ -1,4 +1,4 @@
-"""The events that a digest has in hand: a temporary table with a row for each history, for queries to join."""
+"""The events that a digest has in hand: a temporary table for queries to join, with a row a history."""
 
 from collections.abc import Sequence
 

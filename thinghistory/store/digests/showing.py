@@ -9,10 +9,9 @@ from sqlalchemy import column, select, table
 from sqlalchemy.sql.elements import quoted_name
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.store.database import Database
+from thinghistory.store.database import PAGE, Database
 from thinghistory.store.digests import catalog
 from thinghistory.store.digests.definition import view_names
-from thinghistory.store.writing import PAGE
 
 
 @contextmanager

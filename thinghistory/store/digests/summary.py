@@ -57,10 +57,8 @@ def later(left: str, right: str) -> str:
 
 def pack(summaries: Iterable[tuple[Summary | None, Settled | None]]) -> list[bytes | None]:
     packer = msgpack.Packer(default=float)  # for a sum past 64 bits
-    return [
-        summary and packer.pack({"total": summary, "settled": settled} if settled else summary)  # type: ignore[misc]
-        for summary, settled in summaries
-    ]
+    forms = ({"total": summary, "settled": settled} if settled else summary for summary, settled in summaries)
+    return [None if form is None else packer.pack(form) for form in forms]
 
 
 def unpack(packed: bytes | None) -> tuple[Summary | None, Settled | None]:
