@@ -2,8 +2,8 @@
 
 import itertools
 import sqlite3
-import time
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import psycopg
@@ -17,6 +17,7 @@ from thinghistory.store.mirror import Mirror
 
 T0 = 1_714_557_600
 BATCH = 10_000  # as the pump sends them
+UPDATES, SECONDS = HistoryParameters(), HistoryParameters(sampling_window="1s")
 
 
 class SQLite:
@@ -155,24 +156,34 @@ GROUP BY h.id
 """
 
 
+def add(store, histories, first, rows, parameters=UPDATES):
+    """Mirrors events for `DIGEST`. With windows, those that are given again are revised."""
+    chance = np.random.default_rng([first, rows])
+    columns = {
+        "temp": chance.normal(20, 5, rows).round(2),
+        "litres": chance.integers(0, 50, rows),
+        "state": chance.choice(["run", "idle", "fault"], rows),
+    }
+    mirror = Mirror(store, "token", "id", parameters)
+    for batch in closed_batches(parameters, histories, rows, columns, first):
+        mirror.write(batch)
+
+
+def digest_anew(store):
+    if store.list_digests():
+        store.delete_digest("d")
+    store.register_digest(DIGEST)
+    store.catch_up_digest("d")
+
+
+def run_once(store):
+    """The seconds that a run takes."""
+    return best_of(1, lambda: store.digest_histories("d"))[0]
+
+
 @pytest.mark.parametrize("histories", [10, 1000, 20_000])
 def test_digest(race, report, database, histories):
-    count, chance, url = 1_000_000, np.random.default_rng(6), database.new_url()
-
-    def add(first, rows):
-        columns = {
-            "temp": chance.normal(20, 5, rows).round(2),
-            "litres": chance.integers(0, 50, rows),
-            "state": chance.choice(["run", "idle", "fault"], rows),
-        }
-        for batch in closed_batches(HistoryParameters(), histories, rows, columns, first):
-            Mirror(store, "token", first, HistoryParameters()).write(batch)
-
-    def ours():
-        if store.list_digests():
-            store.delete_digest("d")
-        store.register_digest(DIGEST)
-        store.catch_up_digest("d")
+    count, url = 1_000_000, database.new_url()
 
     def by_hand():
         with database.connect(url) as connection:
@@ -192,7 +203,8 @@ def test_digest(race, report, database, histories):
             assert list(row.values()) == list(other.values())
 
     with HistoryStore(url) as store:
-        add(0, count)
+        add(store, histories, 0, count)
+        ours = partial(digest_anew, store)
         database.settle(url)
         work = f"digest of 1M events in {histories:,} histories, on {database.name}"
         race(work, ours, {"hand-written SQL": by_hand}, count=count, unit="events", target="0.5x", rounds=2)
@@ -200,10 +212,39 @@ def test_digest(race, report, database, histories):
         first, _ = best_of(1, ours)
         further = []
         for round in range(3):
-            add(count + 1000 * round, 1000)
-            began = time.perf_counter()
-            store.digest_histories("d")
-            further.append(time.perf_counter() - began)
+            add(store, histories, count + 1000 * round, 1000)
+            further.append(run_once(store))
         report("then of 1,000 more", f"**{min(further) / first:.1%}** of the first run", "2%")
         by_hand()
         check()
+
+
+def test_ten_times_the_events(report, database):
+    seconds = {"mirror": [], "digest": []}
+    for count in (50_000, 500_000):
+        with HistoryStore(url := database.new_url()) as store:
+            seconds["mirror"].append(best_of(1, partial(add, store, 100, 0, count))[0])
+            database.settle(url)
+            seconds["digest"].append(best_of(2, partial(digest_anew, store))[0])
+            assert store.query("SELECT sum(n) AS n FROM dh_d_vw") == [{"n": count}]
+    for work, (few, many) in seconds.items():
+        report(
+            f"{work} on {database.name}: ten times the input", f"**{many / few:.1f}** times the time", "12"
+        )
+
+
+def test_revisions(report, database):
+    count = 300_000
+    with HistoryStore(url := database.new_url()) as store:
+        add(store, 1, 0, count, SECONDS)
+        database.settle(url)
+        fresh, _ = best_of(2, partial(digest_anew, store))
+        seconds = []
+        for late in (10, 20, 30, 40):
+            add(store, 1, count - late, 1, SECONDS)
+            seconds.append(run_once(store))
+        revised = store.query("SELECT n, litres, faults FROM dh_d_vw")
+        digest_anew(store)
+        assert revised == store.query("SELECT n, litres, faults FROM dh_d_vw")
+    shares = f"the first {seconds[0] / fresh:.0%} of a fresh run, a later one **{min(seconds) / fresh:.1%}**"
+    report(f"digest on {database.name}: revisions in a history of 300,000", shares)

@@ -81,7 +81,7 @@ class Plan:
         """
         bounds = func.min(_TIME), func.max(_TIME), func.min(_BORN)
 
-        def query(plan: Plan) -> Select[Any]:
+        def query(plan: Plan) -> Any:
             each = select(events.c.hid, events.c.time_ns, events.c.born).where(which)
             if self._definition.event_filter is not None:
                 return select(_HID, *bounds).select_from(each.subquery())
@@ -94,7 +94,7 @@ class Plan:
     def totals(self, connection: Connection) -> dict[int, Sequence[Any]]:
         """Those of each history in `scopes`."""
 
-        def query(plan: Plan) -> Select[Any]:
+        def query(plan: Plan) -> Any:
             each = select(scopes.c.hid, events.c.time_ns, *plan._inputs.values())
             each = each.select_from(scopes.outerjoin(events, self.within(events)))
             if connection.dialect.name != "sqlite":  # which would then sort what is in order already
@@ -126,7 +126,7 @@ class Plan:
         ]
 
     def _by_history(
-        self, connection: Connection, query: "Callable[[Plan], Select[Any]]"
+        self, connection: Connection, query: "Callable[[Plan], Any]"
     ) -> Iterator[Sequence[Sequence[Any]]]:
         """Pages of the query's rows. From a sum that overflows on, they come from the wide plan."""
         done = 0
