@@ -192,7 +192,7 @@ class PostgreSQL(Database):
             return int(count)
 
     def among(self, column: Sql, ids: Sequence[int] | Sequence[str]) -> Sql:
-        return column == any_(cast(literal("{" + ",".join(map(str, ids)) + "}"), ARRAY(column.type)))
+        return column == any_(literal(list(ids), ARRAY(column.type)))
 
     def field(self, document: Sql, key: str) -> Field:
         def step(inside: Sql, name: str) -> Sql:
