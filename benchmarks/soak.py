@@ -125,15 +125,17 @@ class ListenerProcess:
 
 
 class Devices:
-    """Each value is a serial number. `sent` has its thing and its time in milliseconds."""
+    """Each value is a serial number. `sent` has its thing and its time in milliseconds, and `resent` those
+    that the broker may have had twice."""
 
     def __init__(self, service, broker, rate):
-        self.sent, self.notes = [], 0
+        self.sent, self.resent, self.notes = [], set(), 0
         self._rate, self._dice = rate, random.Random(1)
         self._http, self._posting = client_for(service.url, service.token), ThreadPoolExecutor(1)
-        self._posts, self._published, self._acknowledged = [], 0, 0
+        self._posts, self._published, self._acknowledged = [], [], 0
         self._mqtt = Client(CallbackAPIVersion.VERSION2, "devices", clean_session=False)
         self._mqtt.on_publish = self._count_acknowledgement
+        self._mqtt.on_disconnect = self._note_those_in_flight
         self._mqtt.reconnect_delay_set(1, 1)
         self._mqtt.connect("127.0.0.1", broker.port)
         self._mqtt.loop_start()
@@ -148,10 +150,8 @@ class Devices:
                 if thing.startswith("http"):
                     updates.append({"thing": thing, "values": {"v": serial}, "at": at / 1000})
                 else:
-                    self._mqtt.publish(
-                        thing, json.dumps({"v": serial, "at": at}), qos=2
-                    )  # no repeats from here
-                    self._published += 1
+                    self._mqtt.publish(thing, json.dumps({"v": serial, "at": at}), qos=1)
+                    self._published.append(serial)
             for path, body in ("/api/updates", updates), ("/api/aggregators?id=2", self.notes):
                 self._posts.append(self._posting.submit(self._post, path, body, str(len(self._posts))))
             self.notes += 1
@@ -159,7 +159,7 @@ class Devices:
     def finish(self):
         for post in self._posts:
             post.result(SETTLING_SECONDS)
-        eventually(lambda: self._acknowledged >= self._published, SETTLING_SECONDS)
+        eventually(lambda: self._acknowledged >= len(self._published), SETTLING_SECONDS)
 
     def close(self):
         self._abandoned = True
@@ -183,6 +183,9 @@ class Devices:
 
     def _count_acknowledgement(self, *_):
         self._acknowledged += 1
+
+    def _note_those_in_flight(self, *_):
+        self.resent.update(self._published[self._acknowledged :][: self._mqtt.max_inflight_messages])
 
 
 def disturb(service, broker, listener, seconds):
@@ -285,7 +288,7 @@ def mirrored(directory):
 
 
 def compare(service, listener, devices):
-    """What was found beside what was expected, by name, and the number of values recorded twice."""
+    """What was found beside what was expected, by name, and how many that came once were recorded twice."""
     raw = list(recorded(service.client))
     copies = Counter(serial for serial, *_ in raw)
     expected, totals = tally(devices.sent, copies), defaultdict(lambda: [0, 0])
@@ -303,7 +306,7 @@ def compare(service, listener, devices):
         "forwarded order": in_order([each["sequence"] - 1 for each in forwarded], len(stalled)),
         "forwarded notes": in_order([each for each in messages if isinstance(each, int)], devices.notes),
     }
-    return pairs, len(raw) - len(copies)
+    return pairs, sum(count - 1 for serial, count in copies.items() if serial not in devices.resent)
 
 
 def in_order(numbers, count):
