@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.files.helpers import read
+from tests.files.helpers import ns, read
 from thinghistory import Recorder
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.files.importing import import_files
@@ -67,6 +67,13 @@ def test_a_point_that_may_mark_thousands(save, separator, cells, noted):
     assert notes_of(path, decimal="point") == ""
     if noted:
         assert read(path, decimal="comma")[0][2] == {"Wh": 1234}
+
+
+@pytest.mark.parametrize("heading", ["Date.Time..GMT.04.00", "Date Time Gmt 04:00"])
+def test_an_offset_that_has_lost_its_sign_is_not_taken_for_utc(save, heading):
+    path = save(f"{heading},T\n2024-03-14 10:00,1\n")
+    assert "00, and its times were read as UTC; if they are local, give --tz" in notes_of(path)
+    assert read(path, tz="-04:00")[0][1] == ns("2024-03-14T14:00")
 
 
 def test_mixed_units(save):

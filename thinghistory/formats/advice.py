@@ -7,12 +7,13 @@ from itertools import chain, islice
 import polars as pl
 
 from thinghistory.formats.time_names import words
-from thinghistory.formats.zones import names_zone
+from thinghistory.formats.zones import names_zone, unsigned_offset_in
 
 _ROWS = 5000
 _COLUMNS = 50
 _FRACTION = re.compile(r"\s*[+-]?[0-9]*[.,][0-9]+(?:$|[ °%eE])")
 _LABELS = "id name no nr number serial mac address addr eui uuid"
+_ZONE_WORDS = {"tz", "zone", "timezone", "offset"}
 _SOURCES = (
     "sensor device dev node station entity topic host site location room channel probe logger meter machine "
     "asset tag metric parameter variable field measurement property"
@@ -94,10 +95,8 @@ def _parts_equal_times(columns: Mapping[str, pl.Series], times: pl.Series) -> st
     return None
 
 
-def zone(columns: Mapping[str, pl.Series], preamble: Iterable[tuple[str, ...]]) -> str | None:
-    """A zone that is named above the header, or in a column of zones."""
-    own = (
-        cells.head(1) for name, cells in columns.items() if words(name) & {"tz", "zone", "timezone", "offset"}
-    )
+def zone(heading: str, columns: Mapping[str, pl.Series], preamble: Iterable[tuple[str, ...]]) -> str | None:
+    """A zone that is half named in the `heading` of the times, or named above it or in a column of zones."""
+    own = (cells.head(1) for name, cells in columns.items() if words(name) & _ZONE_WORDS)
     texts = (cell for cell in chain(*sorted(preamble), *own) if isinstance(cell, str))
-    return next((text for text in texts if names_zone(text)), None)
+    return unsigned_offset_in(heading) or next(filter(names_zone, texts), None)

@@ -46,8 +46,8 @@ class Stamps:
         self._table, self._options, self._note = table, options, note
         self.names = names
         self.cells = TimeCells(table, names, as_written=bool(options.time_format))
-        self._heading = " ".join(f"{name} {table.units.get(name, '')}" for name in names)
-        self.header_zone = zone_in(self._heading)
+        self.heading = " ".join(f"{name} {table.units.get(name, '')}" for name in names)
+        self.header_zone = zone_in(self.heading)
         self.zone = options.input_tz or self.header_zone or options.tz or "UTC"
         self._kinds = kinds_of(names[0], table.first[names[0]]) if len(names) == 1 else Kind(0)
         if Kind.SERIAL in self._kinds and not options.time_format:
@@ -71,7 +71,7 @@ class Stamps:
     @cached_property
     def _order(self) -> str:
         columns = (self.cells(chunk).cast(pl.String) for chunk in self._table.read())
-        return self._options.date_order or date_order.settle(columns, self._heading, self._note)
+        return self._options.date_order or date_order.settle(columns, self.heading, self._note)
 
     def _local(self, readings: pl.Series, zone: str | None = None) -> Times:
         earliest, latest = instants(readings, zone or self.zone, self.zone)

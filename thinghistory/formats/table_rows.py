@@ -149,7 +149,7 @@ class TableReader:
                 f"it seems to have rows for each {name!r}; to keep those apart, give --thing-column {name!r}"
             )
         zone_known = times.absolute or self._zone_given
-        if not zone_known and (named := advice.zone(others, self._table.preamble)):
+        if not zone_known and (named := advice.zone(self._stamps.heading, others, self._table.preamble)):
             self._note(f"it mentions {named}, and its times were read as UTC; if they are local, give --tz")
 
 

@@ -24,11 +24,19 @@ _ABBREVIATIONS = {
 
 def zone_in(heading: str) -> str | None:
     """The zone that a column's heading gives: `Date Time, GMT-04:00`, `time_utc`, `Date-Time (EDT)`."""
+    if unsigned_offset_in(heading):
+        return None
     if match := re.search(rf"(?<![a-z])(?:UTC|GMT)(?: ?{OFFSET})?(?![a-z])", heading, re.I):
         return _offset_name(offset_ns(match) if match["sign"] else 0)
     if match := re.search(rf"[(\[]({'|'.join(_ABBREVIATIONS)})[)\]]", heading):
         return _offset_name(_ABBREVIATIONS[match[1]] * HOUR)
     match = re.search(_IANA_NAME, heading)
+    return match and match[0]
+
+
+def unsigned_offset_in(heading: str) -> str | None:
+    """An offset that has lost its sign, as when R makes `GMT.04.00` of `GMT-04:00`."""
+    match = re.search(r"(?<![a-z])(?:UTC|GMT)[ ._](?!00\D?00)[01]\d[ :._]?[0-5]\d(?!\d)", heading, re.I)
     return match and match[0]
 
 
