@@ -87,13 +87,15 @@ def integers(*names: str) -> Table:
 
 def is_sorted(*keys: Array) -> bool:
     """Whether the rows are in order by the first key, then by the second, and so on."""
-    tied: Any = True
-    for key in keys:
-        if ((key[1:] < key[:-1]) & tied).any():
+    tied = None
+    for number, key in enumerate(keys, 1):
+        falls = key[1:] < key[:-1]
+        if (falls if tied is None else falls & tied).any():
             return False
-        tied = (key[1:] == key[:-1]) & tied
-        if not tied.any():
-            break
+        if number < len(keys):
+            tied = key[1:] == key[:-1] if tied is None else (key[1:] == key[:-1]) & tied
+            if not tied.any():
+                break
     return True
 
 
@@ -107,9 +109,7 @@ def arrange(*keys: Array) -> Array | slice:
         return index
     if is_sorted(*(key[index[:64]] for key in keys)) and is_sorted(*(key[index] for key in keys)):
         return index
-    if (
-        len(index) > 4096
-    ):  # a quicksort is several times as fast as `lexsort`, and right where there is no tie
+    if len(index) > 4096:  # a quicksort is several times as fast as `lexsort`, and right without ties
         index = np.argsort(keys[1])
         index = index[stable_order(keys[0][index])]
         if changes(keys[0][index], keys[1][index]).all():

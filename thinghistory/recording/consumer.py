@@ -122,5 +122,3 @@ class Consumer:
     def _wake(self) -> None:
         with self._engine.lock:
             self._engine.wake(self.token)
-
-    _waiting = watching
