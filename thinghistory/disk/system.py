@@ -1,4 +1,4 @@
-"""The calls that change files. Each platform's way stands here, and only here."""
+"""The calls that change files or give memory back. Each platform's way stands here, and only here."""
 
 import os
 import sys
@@ -55,3 +55,13 @@ def rename(path: Path, target: Path) -> None:
 
 def remove(path: Path) -> None:
     path.unlink(missing_ok=True)
+
+
+def release_memory() -> None:
+    """Hands freed memory back to the system, in about a millisecond. glibc would keep the most that each of
+    its arenas has ever held, and a short-lived thread may get any arena."""
+    if sys.platform == "linux":
+        import ctypes
+
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # musl has none
+            trim(ctypes.c_size_t(0))

@@ -11,6 +11,7 @@ from thinghistory.core.times import LATEST, SECOND
 from thinghistory.disk.checkpoint import Checkpoint
 from thinghistory.disk.log import LEAST_RESERVE
 from thinghistory.disk.storage import Storage
+from thinghistory.disk.system import release_memory
 from thinghistory.recording.background import Background
 
 if TYPE_CHECKING:
@@ -116,6 +117,8 @@ class Keeper:
                 making.install()
             making.sweep()
             self.trouble, self._retry_at, self._back_off = None, 0, 0
+            del making  # it has the copy of the state that it wrote
+            release_memory()
 
     def close(self) -> None:
         """Without room for a checkpoint, the log and the journal stay as they are: they have everything."""
