@@ -233,3 +233,47 @@ def test_the_current_value_is_the_newest_unless_that_is_stamped_in_the_future(re
         put(recorder, (at, value))
         assert recorder.thing("a").get("x") == current
     assert recorder.thing("a").get("y", "none") == "none"
+
+
+@pytest.fixture
+def compacting(monkeypatch):
+    monkeypatch.setattr(compactor, "KEPT_PLAIN", 1 << 16)
+    monkeypatch.setattr(compactor, "_PART", 1 << 16)
+    monkeypatch.setattr(compactor, "_GRACE", 0)
+
+    def record(recorder, lots):
+        for lot in lots:
+            times = np.arange(2000.0) + 2000 * lot
+            for thing in "ab":
+                recorder.thing(thing).extend(times, {"x": times % 7 / 10, "mode": ["on", None] * 1000})
+        eventually(lambda: not compactor._surplus(recorder._engine.state.history))
+
+    return record
+
+
+def test_a_history_in_memory_is_compressed_and_stays_whole(recorder, compacting):
+    consumer = recorder.register("a", minutes("n", properties=["x"]))
+    compacting(recorder, range(20))
+    assert recorder.status()["history"]["bytes"] < 4 * 160_000
+    table = recorder.read("a").to_numpy()
+    assert table["x"].tolist() == (np.arange(40_000.0) % 7 / 10).tolist()
+    assert table["mode"].tolist() == ["on", None] * 20_000
+    recorder.close_windows()
+    polled(consumer)
+    put(recorder, (30.5, 1.0))
+    recorder.close_windows()
+    assert polled(consumer) == [(0, {"x": 0.3, "x.N": 61}, "revised")]
+    recorder.delete_thing("b")
+    eventually(lambda: recorder.status()["history"]["samples"] == 80_001)
+    assert len(recorder.read("*")) == 40_001
+
+
+def test_a_compressed_history_loses_what_came_first(clock, compacting):
+    with Recorder(clock=clock, history_limit=600_000) as recorder:
+        for lot in range(100):
+            compacting(recorder, [lot])
+        status = recorder.status()["history"]
+        assert status["bytes"] <= 600_000 < status["samples"] * 8 < 800_000 * 8
+        entries = recorder.read("a", minutes("n", properties=["x"]))
+        assert [entry.time_ns // 10**9 for entry in entries] == list(range(entries[0].time_ns // 10**9, 200_000, 60))
+        assert {entry.values["x.N"] for entry in entries[:-1] if not entry.partial} == {60}

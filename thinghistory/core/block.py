@@ -86,11 +86,11 @@ class Block:
     def of_series(self, series: Array) -> list["Block"]:
         return self.pick(find(series, self.series) >= 0)
 
-    def pages(self) -> Iterator["Block"]:
-        if len(self.time) <= PAGE_ROWS:
+    def pages(self, rows: int = PAGE_ROWS) -> Iterator["Block"]:
+        if len(self.time) <= rows:
             yield self
         else:
-            yield from (self.rows(slice(at, at + PAGE_ROWS)) for at in range(0, len(self.time), PAGE_ROWS))
+            yield from (self.rows(slice(at, at + rows)) for at in range(0, len(self.time), rows))
 
     def samples(self, *, by_arrival: bool = False) -> Table:
         """One row per value: column by column, or update by update."""

@@ -6,6 +6,7 @@ A `History` is a value. A reader keeps the one it was given and needs no lock, w
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from math import ceil
 
 import attrs
@@ -60,23 +61,20 @@ class Part(ABC):
 
     def read(self, series: Array, start: int = EARLIEST, end: int = LATEST) -> list[Block]:
         numbers = distinct(self.extents(series, start, end).page).tolist()
-        return (
-            [block for page in self.pages(numbers, series) for block in page.between(start, end)]
-            if numbers
-            else []
-        )
+        pages = self.pages(numbers, series) if numbers else ()
+        return [block for page in pages for block in page.between(start, end)]
 
     def everything(self) -> list[Block]:
         return list(self.pages(distinct(self.index.page).tolist(), None))
 
 
 class MemoryPart(Part):
-    def __init__(self, blocks: Sequence[Block], nbytes: int | None = None) -> None:
+    def __init__(self, blocks: Sequence[Block]) -> None:
         self.blocks = list(blocks)
         self.start = min(int(block.time[block.edges[:-1]].min()) for block in blocks)
         self.end = max(int(block.time[block.edges[1:] - 1].max()) for block in blocks) + 1
         self.samples = sum(block.bits.size for block in blocks)
-        self.nbytes = sum(block.nbytes for block in blocks) if nbytes is None else nbytes
+        self.nbytes = sum(block.nbytes for block in blocks)
 
     @cached_property
     def _pages(self) -> list[Block]:
@@ -102,6 +100,13 @@ def split_by_arrival(blocks: Sequence[Block], shares: Sequence[float]) -> Iterat
         yield [part for block in blocks for part in block.where((block.order >= low) & (block.order < high))]
 
 
+def _only(part: Part, live: Array) -> list[Part]:
+    if all(live[block.series].all() for block in part.everything()):
+        return [part]
+    blocks = [kept for block in part.everything() for kept in block.pick(live[block.series])]
+    return [MemoryPart(blocks)] if blocks else []
+
+
 def mergeable(parts: Sequence[Part], largest: int, fan_in: int) -> int:
     """How many of the last parts to merge: a row of small ones, none of which outweighs the rest. So a sample
     is copied a few times at most, and the parts stay few."""
@@ -117,7 +122,7 @@ def mergeable(parts: Sequence[Part], largest: int, fan_in: int) -> int:
 
 @attrs.frozen(eq=False)
 class History:
-    stored: tuple[Part, ...] = ()  # on disk, or on their way there
+    stored: tuple[Part, ...] = ()  # compressed: in memory, on disk, or on their way there
     recent: tuple[Part, ...] = ()
     lost: Spans = attrs.Factory(Spans)  # covers every sample that was evicted
     relics: Table = attrs.Factory(no_samples)  # the latest evicted sample of each series, sorted by series
@@ -136,33 +141,38 @@ class History:
     def losing(self, blocks: Sequence[Block], holes: Sequence[Table] = ()) -> "History":
         """Notes that these samples are gone."""
         lost = self.lost.copy()
-        lost.add(
-            Table.concat(
-                [e.only("thing", "start", "end") for e in (no_index(), *holes, *map(Block.extents, blocks))]
-            )
-        )
+        extents = no_index(), *holes, *map(Block.extents, blocks)
+        lost.add(Table.concat([each.only("thing", "start", "end") for each in extents]))
         lasts = samples_of(block.rows(block.edges[1:] - 1) for block in blocks)
         return attrs.evolve(self, lost=lost, relics=latest(Table.concat([self.relics, lasts])))
 
     def within(self, limit: int) -> "History":
         """Evicts what arrived first from a history in memory. It makes room for a while, not for one more."""
-        history, excess = self, sum(part.nbytes for part in self.recent) - limit
+        history, excess = self, sum(part.nbytes for part in self.parts) - limit
         while excess > 0:
-            oldest, *rest = history.recent
-            gone, kept = split_by_arrival(
-                oldest.everything(), [min(1.0, (excess + limit / 16) / oldest.nbytes)]
+            oldest, share = history.parts[0], (excess + limit / 16) / history.parts[0].nbytes
+            whole = share >= 1 or history.stored
+            gone, kept = (
+                (oldest.everything(), []) if whole else split_by_arrival(oldest.everything(), [share])
             )
-            left = [MemoryPart(kept)] if kept else []
-            history = attrs.evolve(history.losing(gone), recent=(*left, *rest))
+            left = (MemoryPart(kept),) if kept else ()
+            recent = history.recent if history.stored else left + history.recent[1:]
+            history = attrs.evolve(history.losing(gone), stored=history.stored[1:], recent=recent)
             excess -= oldest.nbytes - sum(part.nbytes for part in left)
         return history
 
+    def storing(self, old: Sequence[Part], new: Sequence[Part]) -> "History":
+        """Takes `new` in place of one stored part, or of the first recent ones, if those are still here."""
+        if old[0] in self.stored:
+            at = self.stored.index(old[0])
+            return attrs.evolve(self, stored=(*self.stored[:at], *new, *self.stored[at + 1 :]))
+        if self.recent[: len(old)] == tuple(old):
+            return attrs.evolve(self, stored=(*self.stored, *new), recent=self.recent[len(old) :])
+        return self
+
     def without(self, live: Array) -> "History":
-        """Frees the samples in memory of the series that are not marked `live`."""
-        kept = (
-            [b for block in part.everything() for b in block.pick(live[block.series])] for part in self.recent
-        )
-        recent = tuple(MemoryPart(blocks) for blocks in kept if blocks)
+        """Frees the recent samples of the series that are not marked `live`."""
+        recent = tuple(kept for part in self.recent for kept in _only(part, live))
         return attrs.evolve(self, recent=recent, relics=self.relics[live[self.relics.series]])
 
     def may_lack(self, thing: Array, start: Array, end: Array, series: Array | None = None) -> Array:
@@ -189,7 +199,7 @@ class History:
         start = max(start, int(extents.start[0]))
         crossings = np.flatnonzero(np.diff(np.cumsum(extents.samples) // SLICE_SAMPLES)) + 1
         cuts = [start, *distinct(extents.start[crossings][extents.start[crossings] > start]).tolist(), end]
-        return list(zip(cuts, cuts[1:], strict=False))  # noqa: RUF007
+        return list(pairwise(cuts))
 
     def read(self, series: Array, start: int, end: int) -> list[Block]:
         return [block for part in self.parts for block in part.read(series, start, end)]

@@ -17,6 +17,7 @@ from thinghistory.core.times import LATEST, SECOND, span_ns
 from thinghistory.disk.storage import Storage
 from thinghistory.recording import journal
 from thinghistory.recording.clock import Clock, ManualClock
+from thinghistory.recording.compactor import Compactor
 from thinghistory.recording.keeper import Keeper
 from thinghistory.recording.shield import ShieldedLock, shield
 from thinghistory.recording.worker import Worker
@@ -51,6 +52,7 @@ class Engine:
             else journal.Journal(journal.in_memory(), journal.LARGEST_IN_MEMORY)
         )
         self.keeper = Keeper(self, storage, sync_interval) if storage else None
+        self.compactor = Compactor(self)
         self.lock = ShieldedLock()
         self.waiters: dict[str, list[Callable[[], object]]] = {}  # by token
         self.closed, self.why_closed = False, closed_error
@@ -141,6 +143,9 @@ class Engine:
         match op:
             case ops.Records() | ops.Extend() if not self.storage:
                 self.state.history = self.state.history.within(self.limit)
+                self.compactor.review(op.now)
+            case ops.DeleteThing() if not self.storage:
+                self.compactor.purge()
             case ops.Close():
                 for token, *_ in op.deliveries:
                     if (registration := self.state.registry.registrations[token]).parameters.max_age:
@@ -271,6 +276,7 @@ class Engine:
                 for token in self.waiters:
                     self.wake(token)
         self.worker.stop()
+        self.compactor.stop()
         if self.keeper:
             self.keeper.close()
         self.state.history = History()  # things and consumers may live on, and must not keep it in memory
