@@ -1,13 +1,16 @@
 """The window rules, as timelines."""
 
 import math
+import statistics
 import sys
 
 import numpy as np
 import pytest
 
 from tests.recorder.helpers import BASIC, minutes, polled, put, seen
+from tests.server.helpers import eventually
 from thinghistory import HistoryParameters, ManualClock, Recorder
+from thinghistory.recording import compactor
 
 
 def test_a_silent_device_gets_its_entry_when_the_window_and_the_cooldown_have_passed(recorder, clock):
@@ -275,5 +278,23 @@ def test_a_compressed_history_loses_what_came_first(clock, compacting):
         status = recorder.status()["history"]
         assert status["bytes"] <= 600_000 < status["samples"] * 8 < 800_000 * 8
         entries = recorder.read("a", minutes("n", properties=["x"]))
-        assert [entry.time_ns // 10**9 for entry in entries] == list(range(entries[0].time_ns // 10**9, 200_000, 60))
+        assert [entry.time_ns // 10**9 for entry in entries] == list(
+            range(entries[0].time_ns // 10**9, 200_000, 60)
+        )
         assert {entry.values["x.N"] for entry in entries[:-1] if not entry.partial} == {60}
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [[1e200, 3e200, 5e200], [20.0, sys.float_info.max, 21.0, 22.0], [-1e308, 1e308, 0.0], [1e150, 1.0]],
+)
+@pytest.mark.parametrize("apart", [False, True])
+def test_std_of_huge_numbers(tmp_path, clock, numbers, apart):
+    for lot in [[each] for each in numbers] if apart else [numbers]:
+        with Recorder(tmp_path, clock=clock) as recorder:
+            recorder.register("a", minutes("std"), token="t")
+            put(recorder, (0, math.nan), *((0, number) for number in lot))
+    with Recorder(tmp_path, clock=clock) as recorder:
+        recorder.close_windows()
+        for entries in recorder.consumer("t").get_thing_history(), recorder.read("a", minutes("std")):
+            assert entries[0].values["x.Std"] == pytest.approx(statistics.stdev(numbers), rel=1e-14)

@@ -65,8 +65,8 @@ class Batch:
             for name in ("sequence", "time_ns", "end_ns", "partial", "initial", "revised")
         )
 
-    def __iter__(self):
-        return iter(self._entries)
+    def iter_values(self):
+        return (entry.values for entry in self._entries)
 
     def __getitem__(self, indexes):
         return [self._entries[index] for index in indexes]

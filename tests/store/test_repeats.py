@@ -6,7 +6,7 @@ import pytest
 from tests.store import mirrored
 from tests.store.helpers import T0, Batch, column, rows, values, window
 from tests.store.mirrored import BOILER, UPDATES, settle
-from thinghistory import HistoryParameters
+from thinghistory import HistoryParameters, ManualClock, Recorder
 from thinghistory.core.entries import PARTIAL, REVISED
 from thinghistory.store import HistoryStore
 from thinghistory.store.mirror import Mirror
@@ -123,3 +123,56 @@ def test_a_replica_that_is_added_later_gets_the_events_so_far(recorder, tmp_path
         recorder.drain()
     with HistoryStore(tmp_path / "central") as replica:
         assert values(replica, BOILER) == [{"x": x} for x in range(4)]
+
+
+def windowed(window, **more):
+    return attrs.evolve(MINUTES, sampling_window=window, properties=["x.Sum", "x.Increase"], **more)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        [windowed("1m"), windowed("1h")],
+        [windowed("1h"), windowed("1m"), windowed("1h")],
+        [
+            windowed("5m"),
+            windowed("5m", window_offset="2m"),
+            windowed("5m", window_offset="2m", max_hold="1h"),
+        ],
+    ],
+)
+@pytest.mark.parametrize("late", [False, True])
+def test_changing_the_window_counts_each_value_once(tmp_path, url, changes, late):
+    given = []
+
+    def put(second):
+        given.append(2 ** len(given))
+        recorder.thing("boiler").set("x", given[-1], at=T0 + second)
+
+    for step, parameters in enumerate(changes):
+        with Recorder(tmp_path / "data", node="pi", store_url=url, clock=ManualClock(T0)) as recorder:
+            recorder.register("*", parameters, token="t", replace=True)
+            put(200 * step + 10)
+        with Recorder(tmp_path / "data", node="pi", store_url=url, clock=ManualClock(T0)) as recorder:
+            put(200 * step + 70)
+            settle(recorder)
+            put(5 if late else 200 * step + 130)
+    with Recorder(tmp_path / "data", node="pi", store_url=url, clock=ManualClock(T0)) as recorder:
+        events = stored(recorder)
+        assert total(recorder.store, "x.Sum") == sum(given)
+        assert late or sum(event["x.Increase"] for event in events) == given[-1] - given[0]
+
+
+def test_a_window_outlasts_a_spell_without_windows(recorder, clock):
+    for x, parameters in ((1, MINUTES), (10, UPDATES), (100, MINUTES)):
+        recorder.register("*", parameters, token="t", replace=True)
+        recorder.thing("boiler").set("x", x, at=T0)
+        events = stored(recorder)
+    assert sorted(value for event in events for value in event.values()) == [1, 10, 100]
+
+
+def test_an_open_window_that_repeats_nothing_goes_on_with_the_new_length(recorder):
+    for x, window_length in ((1, "1m"), (10, "1h")):
+        recorder.register("*", windowed(window_length), token="t", replace=True)
+        recorder.thing("boiler").set("x", x, at=T0 + 60 * x)
+    assert stored(recorder) == [{"x.Sum": 11, "x.Increase": 9}]

@@ -215,6 +215,10 @@ class HistoryBatch(Sequence[HistoryEntry]):
         columns["time"] = columns["time"].cast(pyarrow.timestamp("ns", self.zone))
         return pyarrow.table(columns)
 
+    def iter_values(self) -> Iterator[dict[str, Any]]:
+        """Each entry's `values`, without making the entries."""
+        return chain.from_iterable(keys.dicts(part._entries, self._catalog) for part in self._parts())
+
     def values_json(self) -> list[str]:
         """Each entry's `values` as JSON text."""
         dicts = (

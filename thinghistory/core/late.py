@@ -12,13 +12,15 @@ from thinghistory.core.query import cells_in, clusters
 from thinghistory.core.recipe import Recipe
 from thinghistory.core.reducer import merge
 from thinghistory.core.source import Source
+from thinghistory.core.spans import Spans
 from thinghistory.core.table import Array, Table, changes, distinct, find, find_pairs, spread
 from thinghistory.core.timers import REOPENED, find_timers
 
 
-def whole(due: Table, cells: Table, recipe: Recipe, source: Source) -> tuple[Table, Array]:
+def whole(due: Table, cells: Table, foreign: Spans, recipe: Recipe, source: Source) -> tuple[Table, Array]:
     """The cells and the entry flags for closing the timers `due`, whose running totals are `cells`.
-    A reopened window is rebuilt from the history; if that may lack samples, it is partial instead."""
+    A reopened window is rebuilt from the history; if that may lack samples, it is partial instead.
+    So is one that overlaps the `foreign` windows, which had other bounds."""
     catalog, reopened = source.catalog, due.flags & REOPENED != 0
 
     def rows_of(cells: Table) -> Array:
@@ -31,15 +33,15 @@ def whole(due: Table, cells: Table, recipe: Recipe, source: Source) -> tuple[Tab
     for things, start, end in clusters(due[reopened]):
         for found in cells_in(source, recipe, recipe.selected(catalog, things.tolist()), start, end):
             rebuilt.append(found[np.append(reopened, False)[rows_of(found)]])
-    lacking = reopened & source.history.may_lack(due.thing, due.start, due.end)
+    evicted = reopened & source.history.may_lack(due.thing, due.start, due.end)
+    lacking = evicted | reopened & foreign.overlap(due.thing, due.start, due.end)
     fresh = Table.concat(rebuilt)
     fresh = fresh[~lacking[rows_of(fresh)]]
     flags = np.where(lacking, PARTIAL, due.flags | REVISED * (counts(fresh) > counts(cells)))
     kept = cells[(lacking | ~reopened)[rows_of(cells)]]
-    unknown = np.where(lacking[rows_of(kept)], np.nan, 0)
-    kept = kept.plus(
-        **{name: getattr(kept, name) + unknown for name in ("area", "rise") if name in vars(kept)}
-    )
+    for name, unknown in (("area", lacking), ("rise", evicted)):
+        if name in vars(kept):
+            kept = kept.plus(**{name: np.where(unknown[rows_of(kept)], np.nan, getattr(kept, name))})
     return merge([kept, fresh]), flags
 
 

@@ -15,11 +15,11 @@ from thinghistory.core.windows import Regular, Windows
 
 # Numbers past _HUGE, such as a device's DBL_MAX for "no reading", are summed apart and scaled down, so that
 # their mean does not overflow.
-_HUGE, _SCALE = 1e280, 2.0**128
+_HUGE, _SCALE, _ROOT_SCALE = 1e280, 2.0**128, 2.0**600
 AREA_UNIT = 2.0**63  # nanoseconds; no window is longer, so an area is never larger than its numbers
 
 _TOTALS: dict[str, np.ufunc] = dict.fromkeys(
-    ("count", "n", "others", "sum", "huge", "area", "held", "rise"), np.add
+    ("count", "n", "others", "sum", "huge", "squares", "huge_squares", "area", "held", "rise"), np.add
 )
 _TOTALS |= {"min": np.fmin, "max": np.fmax, "hold_basis": np.minimum, "meter_basis": np.minimum}
 _FIRST = ("first", "first_time", "first_order")
@@ -80,6 +80,12 @@ def no_cells() -> Table:
     return values.no_samples().plus(start=np.empty(0, np.int64), count=np.empty(0, np.int64))
 
 
+def upgraded(cells: Table) -> Table:
+    """Stored cells, with the column that format 1 lacks."""
+    lacking = "squares" in vars(cells) and "huge_squares" not in vars(cells)
+    return cells.plus(huge_squares=np.zeros(len(cells))) if lacking else cells
+
+
 def empty_cells(like: Table, given: Table) -> Table:
     """Cells with the columns of `like` that hold no sample. They add just what is `given`."""
     neutral = {"min": np.nan, "max": np.nan, "time": EARLIEST, "packed": None, "first_time": LATEST}
@@ -114,10 +120,9 @@ def _statistics(groups: Groups, count: Array, aggregates: Sequence[str]) -> dict
             "huge": groups.total(np.add, np.where(abs(numbers) >= _HUGE, numbers / _SCALE, 0)),
         }
     if "std" in aggregates:
-        deviations = numbers - np.repeat(_mean(totals), count, axis=1)
-        totals["squares"] = groups.total(
-            np.add, np.square(deviations if finite is None else np.where(finite, deviations, 0))
-        )
+        squares = _squares(numbers, np.repeat(_mean(totals), count, axis=1))
+        totals["huge_squares"] = np.zeros(1)
+        totals |= {name: groups.total(np.add, column) for name, column in squares.items()}
     if "first" in aggregates:
         rows = np.broadcast_to(first, low.shape)
         if finite is not None:
@@ -126,6 +131,18 @@ def _statistics(groups: Groups, count: Array, aggregates: Sequence[str]) -> dict
         totals["first_time"] = np.where(totals["n"] > 0, block.time[rows], LATEST)
         totals["first_order"] = block.order[rows]
     return totals
+
+
+def _squares(numbers: Array, mean: Array) -> dict[str, Array]:
+    """The squared distances from the mean; 0 for NaN. Those too large to be summed are apart, scaled down."""
+    squares = np.square(numbers - mean)
+    if squares.max() < _HUGE:
+        return {"squares": squares}
+    scaled = np.square(numbers / _ROOT_SCALE - mean / _ROOT_SCALE)
+    return {
+        "squares": np.where(squares < _HUGE, squares, 0),
+        "huge_squares": np.where(squares >= _HUGE, scaled, 0),
+    }
 
 
 def _mean(totals: dict[str, Array]) -> Array:
@@ -185,8 +202,8 @@ def merge(tables: Sequence[Table]) -> Table:
     if "squares" in merged:
         mean = np.empty(len(cells))
         mean[index] = _mean(merged)[np.cumsum(marks) - 1]
-        between = np.where(cells.n > 0, cells.n * np.square(_mean(vars(cells)) - mean), 0)
-        merged["squares"] = groups.total(np.add, cells.squares + between)
+        for name, between in _squares(_mean(vars(cells)), mean).items():
+            merged[name] = merged[name] + groups.total(np.add, cells.n * between)
     if "first" in merged:
         firsts = groups.greatest(~cells.first_time, ~cells.first_order)
         merged |= vars(cells.only(*_FIRST)[firsts])
@@ -202,7 +219,7 @@ def aggregates_of(cells: Table, recipe: Recipe) -> dict[str, Array]:
         "max": lambda: cells.max,
         "n": lambda: cells.n,
         "sum": lambda: cells.sum + cells.huge * _SCALE,
-        "std": lambda: np.where(cells.n > 1, np.sqrt(cells.squares / (cells.n - 1)), np.nan),
+        "std": lambda: _std(cells),
         "first": lambda: cells.first,
         "time_avg": lambda: _time_avg(cells, recipe),
         "increase": lambda: cells.rise,
@@ -212,6 +229,11 @@ def aggregates_of(cells: Table, recipe: Recipe) -> dict[str, Array]:
         absent = {name: cells.others if name == "n" else np.nan for name in found}
         return {name: np.where(cells.n > 0, column, absent[name]) for name, column in found.items()}
     return found
+
+
+def _std(cells: Table) -> Array:
+    usual, huge = (np.sqrt(each / (cells.n - 1)) for each in (cells.squares, cells.huge_squares))
+    return np.where(cells.n > 1, np.hypot(usual, huge * _ROOT_SCALE), np.nan)
 
 
 def _time_avg(cells: Table, recipe: Recipe) -> Array:

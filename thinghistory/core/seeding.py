@@ -26,6 +26,10 @@ from thinghistory.core.values import no_samples
 from thinghistory.core.window_feed import WindowFeed
 
 
+def _grid(parameters: HistoryParameters) -> object:
+    return parameters.sampling_window, parameters.window_offset, parameters.timezone
+
+
 @attrs.define(eq=False)
 class Seeding:
     """Iterate over `entries()`, and then take `seed()`. Neither changes the state."""
@@ -39,6 +43,7 @@ class Seeding:
     _recipe: Recipe = attrs.field(init=False)
     _floors: Array = attrs.field(init=False)
     _delivered: Spans = attrs.Factory(Spans)
+    _foreign: Table = attrs.Factory(no_spans)
     _walls: Array = attrs.field(init=False)  # the time by each thing's own clock
     _earlier: Table = attrs.Factory(no_spans)
     _last: Table = attrs.Factory(no_samples)
@@ -68,9 +73,8 @@ class Seeding:
         if self.parameters.ignore_existing_history:
             self._floors[newcomers] = self.state.next_order
         elif len(series):
-            yield from (
-                self._past_windows(series) if self.parameters.sampling_window else self._past_updates(series)
-            )
+            past = self._past_windows if self.parameters.sampling_window else self._past_updates
+            yield from past(series)
 
     def _initial(self, series: Array) -> Entries:
         catalog = self.state.catalog
@@ -106,6 +110,11 @@ class Seeding:
         if not isinstance(feed, WindowFeed):
             if len(kept):  # each update so far has been delivered
                 self._floors[kept] = self.state.next_order
+            if self.parameters.maintain_history_store:  # the store may have windows from before the updates
+                self._foreign = Table(
+                    thing=kept, start=np.full(len(kept), EARLIEST), end=self._walls[kept] + 1
+                )
+                self._delivered.add(self._foreign)
             return
         self._floors[kept] = feed.floors_of(kept)
         self._delivered.add(feed.delivered.of(kept))
@@ -113,8 +122,16 @@ class Seeding:
         stays = np.isin(timers.thing, self.state.catalog.series.thing[self._selected(kept)])
         stays &= bool(self.parameters.sampling_window)
         stays &= ~self.state.history.may_lack(timers.thing, timers.start, timers.end)
+        stays &= ~feed.foreign.overlap(timers.thing, timers.start, timers.end)
+        # A store keeps the windows that it has, so windows with other bounds must not repeat their values.
+        apart = self.parameters.maintain_history_store and _grid(self.parameters) != _grid(old.parameters)
+        if apart:
+            spans = self._covering(timers)
+            clashes = ~stays | self._delivered.overlap(spans.thing, spans.start, spans.end)
+            stays &= ~np.isin(timers.thing, timers.thing[clashes])
         yield feed.entries_for(timers[~stays], self.state.source, self.state.current)
         self._delivered.add(timers[~stays & np.isin(timers.thing, kept)])
+        self._foreign = (self._delivered if apart else feed.foreign).of(kept)
         if self.parameters.sampling_window:
             newest = timers[np.roll(changes(timers.thing), -1) & np.isin(timers.thing, kept)]
             self._walls[newest.thing] = newest.end - (newest.deadline - feed.recipe.cooldown - self.now)
@@ -141,11 +158,15 @@ class Seeding:
         )
         return spans[~closed]
 
-    def _reopen(self, timers: Table) -> None:
-        windows, thing_of = self._recipe.windows, self.state.catalog.series.thing
-        spans = timers.plus(
-            start=windows.start_of(timers.start), end=windows.end_of(windows.start_of(timers.end - 1))
+    def _covering(self, spans: Table) -> Table:
+        """The spans, widened to whole windows."""
+        windows = self._recipe.windows
+        return spans.plus(
+            start=windows.start_of(spans.start), end=windows.end_of(windows.start_of(spans.end - 1))
         )
+
+    def _reopen(self, timers: Table) -> None:
+        spans, thing_of = self._covering(timers), self.state.catalog.series.thing
         (wanted := Spans()).add(spans)
         for things, start, end in clusters(spans):
             for cells in cells_in(self._source, self._recipe, self._selected(things), start, end):
@@ -167,20 +188,19 @@ class Seeding:
             "timers": self._timers(cells) if len(cells) else no_timers(),
             "cells": cells,
             "delivered": Table.concat([self._earlier, self._delivered.of(self.things)]),
+            "foreign": self._foreign,
             "floors": Table(thing=self.things, order=self._floors[self.things]),
             "carry": carry,
         }
 
     def _timers(self, cells: Table) -> Table:
         """A window has the time left that its thing's clock gives it, but no more than its length."""
-        keys = Table(thing=self.state.catalog.series.thing[cells.series], start=cells.start).sorted(
-            "thing", "start"
-        )
+        keys = Table(thing=self.state.catalog.series.thing[cells.series], start=cells.start)
+        keys = keys.sorted("thing", "start")
         keys = keys[changes(keys.thing, keys.start)]
         end = self._recipe.windows.end_of(keys.start)
-        left = np.minimum(
-            np.maximum(end, self._walls[keys.thing]) - self._walls[keys.thing], end - keys.start
-        )
+        wall = self._walls[keys.thing]
+        left = np.minimum(np.maximum(end, wall) - wall, end - keys.start)
         lacking = self.state.history.may_lack(keys.thing, keys.start, end)
         flags = np.where(lacking, PARTIAL, REVISED * self._delivered.overlap(keys.thing, keys.start, end))
         deadline = self.now + left + self._recipe.cooldown

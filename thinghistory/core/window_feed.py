@@ -12,9 +12,9 @@ from thinghistory.core.entries import NO_ENTRIES, PARTIAL, REVISED, Entries, fro
 from thinghistory.core.feed import Feed, Saved
 from thinghistory.core.flows import flows_of, no_carry, no_flows
 from thinghistory.core.query import reduce_blocks, reduce_samples
-from thinghistory.core.reducer import Groups, empty_cells, merge, no_cells, reduce
+from thinghistory.core.reducer import Groups, empty_cells, merge, no_cells, reduce, upgraded
 from thinghistory.core.source import Source
-from thinghistory.core.spans import Spans
+from thinghistory.core.spans import Spans, no_spans
 from thinghistory.core.table import Array, Table, distinct, find
 from thinghistory.core.timers import REOPENED, arrivals_of, find_timers, no_timers, reopened, started
 from thinghistory.core.times import LATEST
@@ -33,6 +33,7 @@ def _no_floors(count: int) -> Table:
 class WindowFeed(Feed):
     timers: Table = attrs.Factory(no_timers)  # sorted by thing and start
     delivered: Spans = attrs.Factory(Spans)  # covers every window that has closed
+    foreign: Spans = attrs.Factory(Spans)  # covers those that closed into a store with other bounds
     _floors: Table = attrs.Factory(lambda: _no_floors(0))  # by thing: the first order that counts
     _carry: Table = attrs.Factory(lambda: no_carry(0))
     _cells: list[Table] = attrs.Factory(list)
@@ -136,7 +137,7 @@ class WindowFeed(Feed):
         cells, flags = merge([held[self._among(held, due)]]), due.flags
         cells = cells[cells.count > 0]
         if (flags & REOPENED).any():
-            cells, flags = late.whole(due, cells, self.recipe, self._own(source))
+            cells, flags = late.whole(due, cells, self.foreign, self.recipe, self._own(source))
         entries = from_cells(cells, self.recipe, self.catalog)
         if flags.any():
             rows = find_timers(due, entries.rows.thing, entries.rows.start)
@@ -160,6 +161,7 @@ class WindowFeed(Feed):
     def _forget(self, things: Array, series: Array) -> None:
         self._drop(find(np.sort(things), self.timers.thing) >= 0)
         self.delivered.remove(things)
+        self.foreign.remove(things)
         self._floors.order[things[things < len(self._floors)]] = 0
         series = series[series < len(self._carry)]
         self._carry.put(series, no_carry(len(series)))
@@ -175,6 +177,7 @@ class WindowFeed(Feed):
             "timers": self.timers,
             "cells": self._cells[0],
             "delivered": self.delivered.of(things),
+            "foreign": self.foreign.of(things),
             "floors": Table(thing=things, order=self.floors_of(things))[self.floors_of(things) > 0],
             "carry": self._carry.plus(series=np.arange(len(self._carry))).copy(),
         }
@@ -184,7 +187,7 @@ class WindowFeed(Feed):
         return (
             all(np.array_equal(getattr(ours, name), getattr(theirs, name)) for name in ("thing", "start"))
             and not (ours.flags.any() or theirs.flags.any() or self.floors_of(things).any())
-            and not seed["floors"].order.any()
+            and not (seed["floors"].order.any() or len(self.foreign.of(things)))
             and bool((abs(ours.deadline - theirs.deadline) < _ALIKE).all())
         )
 
@@ -195,6 +198,7 @@ class WindowFeed(Feed):
         self._carry = self._carry.grown(int(carry.series.max(initial=-1)) + 1, no_carry)
         self._carry.put(carry.series, carry)
         self.delivered.add(saved["delivered"])
+        self.foreign.add(saved.get("foreign", no_spans()))
         if len(saved["timers"]):
-            self._add(saved["cells"])
+            self._add(upgraded(saved["cells"]))
             self._set(Table.concat([self.timers, saved["timers"]]).sorted("thing", "start"))

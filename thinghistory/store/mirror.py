@@ -5,7 +5,6 @@ follows from its sequence number. Either way, an entry that is delivered twice i
 """
 
 from itertools import compress
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -174,7 +173,7 @@ class Mirror:
 def _documents(batch: HistoryBatch) -> tuple[list[str], list[bytes | None]]:
     bodies: list[str] = []
     exact: list[bytes | None] = []
-    for page in pages(map(attrgetter("values"), batch), ENCODED_AT_ONCE):
+    for page in pages(batch.iter_values(), ENCODED_AT_ONCE):
         its_bodies, its_exact = documents.encode_all(page)
         bodies += its_bodies
         exact += its_exact
