@@ -79,14 +79,16 @@ class Catalog:
         self.series_count = max(self.series_count, new[-1][0] + 1)
         self.live_count += len(new)
         self.series = table = self.series.grown(self.series_count, _blank_series)
+        ids, things, names = zip(*new, strict=True)
+        self._reach(max(things))
         for series, thing, name in new:
             if name not in self._name_ids:
                 self._name_ids[name] = len(self.property_names)
                 self.property_names.append(name)
-            self._reach(thing)
-            name_id = self._name_ids[name]
-            self.properties[thing][self.property_names[name_id]] = series
-            table.thing[series], table.name[series], table.live[series] = thing, name_id, True
+            self.properties[thing][self.property_names[self._name_ids[name]]] = series
+        rows = np.array(ids)
+        table.thing[rows], table.name[rows] = things, [self._name_ids[name] for name in names]
+        table.live[rows] = True
 
     def delete(self, thing: int) -> None:
         self.series.live[self.series_of([thing])] = False
@@ -96,7 +98,9 @@ class Catalog:
             del self.thing_ids[self.thing_names[thing]]
 
     def series_of(self, things: Iterable[int]) -> Array:
-        return np.sort(np.array([s for thing in things for s in self.properties[thing].values()], np.int64))
+        series = np.array([each for thing in things for each in self.properties[thing].values()], np.int64)
+        series.sort()
+        return series
 
     def layouts_of(self, name: str) -> dict[tuple[tuple[str, ...], tuple[int, ...]], int]:
         """A thing's layouts, by their names and kinds."""

@@ -7,6 +7,7 @@ bits and the record's length in 22 bits.
 
 import struct
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -78,7 +79,7 @@ def pieces(data: bytes, count: int) -> list[bytes]:
     starts = _starts(words)
     lasts = starts[words[starts] & CONTINUED == 0][count - 1 : -1 : count]
     cuts = [0, *(8 * (lasts + (words[lasts] & _LENGTH))).tolist(), len(data)]
-    return [data[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]  # noqa: RUF007
+    return [data[start:end] for start, end in pairwise(cuts)]
 
 
 def sound_part(data: bytes, catalog: Catalog) -> bytes:

@@ -108,11 +108,8 @@ class Registry:
             ring.last, ring.position = first - 1, max(ring.position, ring.cleared)
             ring.replace(parcels)
         for part in op.entries:
-            parcel = (
-                Parcel(first, len(part), part)
-                if isinstance(part, Entries)
-                else attrs.evolve(part, first=first)
-            )
+            held = isinstance(part, Entries)
+            parcel = Parcel(first, len(part), part) if held else attrs.evolve(part, first=first)
             registration.ring.push(parcel)
             first = parcel.stop
         registration.limit()
@@ -121,10 +118,9 @@ class Registry:
     def _join(self, registration: Registration) -> None:
         feed, things = registration.feed, self._catalog.matching(registration.things)
         feed.tokens.add(registration.token)
-        feed.newcomers += self._catalog.series_of(
-            thing for thing in things if thing not in feed.audience
-        ).tolist()
         for thing in things:
+            if thing not in feed.audience:
+                feed.newcomers += self._catalog.properties[thing].values()
             feed.audience.setdefault(thing, []).append(registration.token)
 
     def unregister(self, token: str) -> None:
@@ -168,16 +164,12 @@ class Registry:
             if len(share) == len(edges) - 1:
                 deliveries.append((token, first, 0, len(entries)))
                 continue
-            picks.append(
-                by_thing[share[0]]
-                if len(share) == 1
-                else np.sort(np.concatenate([by_thing[s] for s in share]))
-            )
+            rows = [by_thing[each] for each in share]
+            picks.append(rows[0] if len(rows) == 1 else np.sort(np.concatenate(rows)))
             deliveries.append((token, first, used, len(picks[-1])))
             used += len(picks[-1])
-        return ops.Close(
-            feed.id, keys, entries[np.concatenate(picks)] if len(picks) > shared else entries, deliveries
-        )
+        copied = len(picks) > shared
+        return ops.Close(feed.id, keys, entries[np.concatenate(picks)] if copied else entries, deliveries)
 
     def close(self, op: ops.Close) -> None:
         if op.feed in self.feeds:

@@ -16,18 +16,22 @@ from thinghistory.core.times import EARLIEST, LATEST, SECOND
 
 
 @attrs.frozen(eq=False)
+class Stragglers:
+    """The samples from `first_order` on that are earlier than their series' horizon."""
+
+    first_order: int
+    horizons: Array
+
+
+@attrs.frozen(eq=False)
 class Source:
     """A history as one reader may see it."""
 
     history: History
     catalog: Catalog
     floors: Array | None = None  # by thing: the first order that counts
-    hidden: tuple[int, Array] | None = (
-        None  # the samples from this order on that are earlier than their series' time
-    )
-    meters: Table | None = (
-        None  # a feed's carry, which saves the search back through a meter that stands still
-    )
+    hidden: Stragglers | None = None
+    meters: Table | None = None  # a feed's carry: it saves the search back through a meter that stands still
 
     def blocks(self, series: Array, start: int, end: int) -> list[Block]:
         return [seen for part in self.history.parts for seen in self.blocks_in(part, series, start, end)]
@@ -42,7 +46,8 @@ class Source:
         samples = samples_of(self.blocks(series, start, end), by_arrival=by_arrival)
         if self.hidden is None:
             return samples
-        return samples[(samples.order < self.hidden[0]) | (samples.time >= self.hidden[1][samples.series])]
+        timely = samples.time >= self.hidden.horizons[samples.series]
+        return samples[(samples.order < self.hidden.first_order) | timely]
 
     def before(self, series: Array, time: int, recipe: Recipe | None = None) -> Table:
         """The samples from which each series' state at `time` follows, sorted: the last one before it, and
@@ -83,9 +88,8 @@ class Source:
         found = values.no_samples()
         for low, high in self._outward(time, backward):
             for start, end in self.history.slices(series, low, high)[:: -1 if backward else 1]:
-                found = Table.concat([found, self.samples(series, start, end)]).sorted(
-                    "series", "time", "order"
-                )
+                found = Table.concat([found, self.samples(series, start, end)])
+                found = found.sorted("series", "time", "order")
                 found = found[_telling(found, recipe)]
                 series = np.setdiff1d(series, found.series[_enough(found, recipe)])
                 if not len(series):
@@ -122,9 +126,8 @@ def _offer(samples: Table, wanted: Table, best: Table) -> None:
     asks = rows < len(wanted)
     last_sample = np.maximum.accumulate(np.where(asks, -1, np.arange(len(rows))))[asks]
     rows, found = rows[asks][last_sample >= 0], samples[rows[last_sample[last_sample >= 0]] - len(wanted)]
-    later = (found.time > best.time[rows]) | (found.time == best.time[rows]) & (
-        found.order > best.order[rows]
-    )
+    held = best.only("time", "order")[rows]
+    later = (found.time > held.time) | (found.time == held.time) & (found.order > held.order)
     better = later & (found.series == wanted.series[rows])
     best.put(rows[better], found[better])
 

@@ -11,9 +11,7 @@ from thinghistory.core.spans import Spans
 from thinghistory.core.table import Array, Table, changes, edges_of, find_pairs, integers
 from thinghistory.core.times import LONGEST
 
-REOPENED = (
-    8  # beside its entry's flags: the window may have been delivered, so the history is asked for it all
-)
+REOPENED = 8  # beside its entry's flags: the window may have been delivered, so it is rebuilt from history
 
 
 def no_timers() -> Table:
@@ -26,9 +24,8 @@ def find_timers(timers: Table, thing: Array, start: Array) -> Array:
 
 def arrivals_of(all_groups: Sequence[Groups]) -> Table:
     """For each window that these rows fall in: its first and last arrival, and the first one's time."""
-    arrivals = Table.concat([_arrivals(groups) for groups in all_groups]).sorted(
-        "thing", "start", "first_order"
-    )
+    arrivals = Table.concat([_arrivals(groups) for groups in all_groups])
+    arrivals = arrivals.sorted("thing", "start", "first_order")
     firsts = np.flatnonzero(changes(arrivals.thing, arrivals.start))
     return arrivals[firsts].plus(last_order=np.maximum.reduceat(arrivals.last_order, firsts))
 
@@ -55,9 +52,8 @@ def started(timers: Table, arrivals: Table, closed: Spans, recipe: Recipe, now: 
         timers = Table.concat([timers, new]).sorted("thing", "start")
         rows = find_timers(timers, arrivals.thing, arrivals.start)
     over = _overtaken(timers, rows, arrivals.last_order)
-    return timers.plus(
-        deadline=np.where(over, np.minimum(timers.deadline, now + recipe.cooldown), timers.deadline)
-    )
+    cooling = np.minimum(timers.deadline, now + recipe.cooldown)
+    return timers.plus(deadline=np.where(over, cooling, timers.deadline))
 
 
 def _overtaken(timers: Table, rows: Array, last_order: Array) -> Array:
@@ -75,11 +71,8 @@ def _overtaken(timers: Table, rows: Array, last_order: Array) -> Array:
 def reopened(timers: Table, windows: Table, recipe: Recipe, now: int) -> Table:
     """Opens those windows (thing, start) that are closed, for a cooldown."""
     windows = windows.sorted("thing", "start")
-    new = windows[
-        changes(windows.thing, windows.start) & (find_timers(timers, windows.thing, windows.start) < 0)
-    ]
+    closed = find_timers(timers, windows.thing, windows.start) < 0
+    new = windows[changes(windows.thing, windows.start) & closed]
     fixed = {"deadline": now + recipe.cooldown, "first_order": 0, "flags": REOPENED}
-    new = new.plus(
-        end=recipe.windows.end_of(new.start), **{k: np.full(len(new), v) for k, v in fixed.items()}
-    )
-    return Table.concat([timers, new]).sorted("thing", "start")
+    new = new.plus(**{name: np.full(len(new), value) for name, value in fixed.items()})
+    return Table.concat([timers, new.plus(end=recipe.windows.end_of(new.start))]).sorted("thing", "start")

@@ -25,9 +25,8 @@ def with_unchanged(
     series = series[recipe.keys_of(catalog, series) & VALUE != 0]
     own = Table(series=series, thing=catalog.series.thing[series]).sorted("thing")
     first, last = (np.searchsorted(own.thing, entries.rows.thing, side) for side in ("left", "right"))
-    rows, cell_rows = (
-        np.repeat(np.arange(len(entries)), sizes) for sizes in (last - first, entries.rows.size)
-    )
+    numbers = np.arange(len(entries))
+    rows, cell_rows = numbers.repeat(last - first), numbers.repeat(entries.rows.size)
     wanted = Table(row=rows, series=own.series[spread(first, last - first)])
     held = cell_rows * catalog.series_count + entries.cells.series
     wanted = wanted[find(np.sort(held), wanted.row * catalog.series_count + wanted.series) < 0]
@@ -37,9 +36,8 @@ def with_unchanged(
     found = _as_of(wanted.plus(time=entries.rows.end[wanted.row], order=order), source, current)
     keys = recipe.keys_of(catalog, wanted.series) & (VALUE | BRACKETS)
     added = found.only(*VALUE_COLUMNS).plus(series=wanted.series, keys=keys, row=wanted.row)
-    cells = join_cells([entries.cells.plus(row=cell_rows), added[added.kind != ABSENT]]).sorted(
-        "row", "series"
-    )
+    cells = join_cells([entries.cells.plus(row=cell_rows), added[added.kind != ABSENT]])
+    cells = cells.sorted("row", "series")
     sizes = np.bincount(vars(cells).pop("row"), minlength=len(entries))
     return Entries(entries.rows.plus(size=sizes), cells)
 

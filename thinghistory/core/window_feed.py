@@ -13,7 +13,7 @@ from thinghistory.core.feed import Feed, Saved
 from thinghistory.core.flows import flows_of, no_carry, no_flows
 from thinghistory.core.query import reduce_blocks, reduce_samples
 from thinghistory.core.reducer import Groups, empty_cells, merge, no_cells, reduce, upgraded
-from thinghistory.core.source import Source
+from thinghistory.core.source import Source, Stragglers
 from thinghistory.core.spans import Spans, no_spans
 from thinghistory.core.table import Array, Table, distinct, find
 from thinghistory.core.timers import REOPENED, arrivals_of, find_timers, no_timers, reopened, started
@@ -45,9 +45,8 @@ class WindowFeed(Feed):
         return np.asarray(self._floors.order[things])
 
     def _own(self, source: Source) -> Source:
-        floors = (
-            self.floors_of(np.arange(len(self.catalog.thing_names))) if self._floors.order.any() else None
-        )
+        things = np.arange(len(self.catalog.thing_names))
+        floors = self.floors_of(things) if self._floors.order.any() else None
         return attrs.evolve(source, floors=floors, meters=self._carry)
 
     def _absorb(self, blocks: list[Block], now: int, source: Source) -> None:
@@ -61,9 +60,8 @@ class WindowFeed(Feed):
         if self._load > _MOST_WAITING + 100 * min(len(timers), 10_000):
             self._compact()
         if len(timers) > _MOST_OPEN:
-            over = (timers.thing == np.roll(timers.thing, -1)) & (
-                timers.deadline <= now + self.recipe.cooldown
-            )
+            followed = timers.thing == np.roll(timers.thing, -1)
+            over = followed & (timers.deadline <= now + self.recipe.cooldown)
             timers = timers.plus(deadline=np.where(over, now, timers.deadline))
         self._set(timers)
 
@@ -88,7 +86,7 @@ class WindowFeed(Feed):
         self._add(own := reduce_samples(stragglers, no_flows(len(stragglers), recipe), recipe, self.catalog))
         late.mend_meters(carry, stragglers, recipe, attrs.evolve(self._own(source), meters=None))
         source, totals = self._own(source), [name for name in ("area", "held", "rise") if name in vars(own)]
-        without = attrs.evolve(source, hidden=(int(samples.order.min()), horizons))
+        without = attrs.evolve(source, hidden=Stragglers(int(samples.order.min()), horizons))
         changed = late.corrections(stragglers, totals, recipe, without, source)
         unknown = late.beyond_repair(stragglers, timers, source)
         nans = {name: np.full(len(unknown), np.nan) for name in totals if name != "held"}

@@ -22,11 +22,8 @@ class Windows(Protocol):
 
 
 def windows_for(parameters: HistoryParameters) -> Windows:
-    window, shift, tz = (
-        parameters.sampling_window,
-        span_ns(parameters.window_offset),
-        zone(parameters.timezone),
-    )
+    window, tz = parameters.sampling_window, zone(parameters.timezone)
+    shift = span_ns(parameters.window_offset)
     if isinstance(tz, timezone):
         shift -= span_ns(tz.utcoffset(None))
     face: Regular | Monthly

@@ -15,9 +15,11 @@ from thinghistory.core.errors import ClosedError
 from thinghistory.core.parameters import checked_count
 from thinghistory.core.registry import Registration
 from thinghistory.core.ring import Parcel
-from thinghistory.core.table import Array, spread
+from thinghistory.core.table import Array
 from thinghistory.core.times import SECOND, Duration, duration_ns, span_ns, zone
 from thinghistory.recording.engine import Engine
+
+_NO_SEQUENCES = np.empty(0, np.int64)
 
 
 @contextmanager
@@ -69,9 +71,8 @@ class Poll:
         self._max_count, self._min_count = map(checked_count, counts, ("max_count", "min_count"))
         self._after = None if after is None else checked_count(after, "after")
         endless = timeout is None or timeout == math.inf
-        self._until = (
-            math.inf if endless else time.monotonic() + duration_ns(timeout or 0, "timeout") / SECOND
-        )
+        seconds = math.inf if endless else duration_ns(timeout or 0, "timeout") / SECOND
+        self._until = time.monotonic() + seconds
 
     @property
     def _left(self) -> float:
@@ -117,9 +118,8 @@ class Poll:
         return HistoryBatch()
 
     def _start(self, registration: Registration) -> int:
-        return (
-            registration.ring.position if self._after is None else max(self._after, registration.ring.cleared)
-        )
+        ring = registration.ring
+        return ring.position if self._after is None else max(self._after, ring.cleared)
 
     def _must_wait(self, registration: Registration) -> bool:
         return self._left > 0 and registration.ring.count_after(self._start(registration)) < self._min_count
@@ -155,9 +155,8 @@ class Poll:
         except BaseException:
             with self._engine.lock:
                 if self._after is None:
-                    registration.ring.position = max(
-                        registration.ring.cleared, min(registration.ring.position, start)
-                    )
+                    ring = registration.ring
+                    ring.position = max(ring.cleared, min(ring.position, start))
             raise
-        runs = np.array([(first, len(entries)) for first, entries in loaded], np.int64).reshape(-1, 2)
-        return Entries.concat([entries for _, entries in loaded]), spread(*runs.T)
+        sequences = [np.arange(first, first + len(entries)) for first, entries in loaded]
+        return Entries.concat([entries for _, entries in loaded]), np.concatenate([*sequences, _NO_SEQUENCES])

@@ -2,10 +2,11 @@
 
 import os
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import attrs
+import numpy as np
 
 from thinghistory.core import ops
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
@@ -68,23 +69,23 @@ def _registering(
 ) -> ops.Register:
     state, now = engine.state, engine.now()
     identity, first = (known.id, known.ring.last + 1) if known else (os.urandom(8).hex(), 1)
-    op = ops.Register(token, identity, things, parameters, 0, None, first, [], now)
+    op = partial(ops.Register, token, identity, things, parameters, first_sequence=first, now=now)
     if known and _work(known.things, known.parameters) == _work(things, parameters):
-        return attrs.evolve(op, feed=known.feed.id)
-    existing, seed = state.existing(things), dict[str, Any]()
+        return op(feed=known.feed.id, seed=None, entries=[])
+    existing = state.existing(things) if state.catalog.matching(things) else np.empty(0, np.int64)
+    entries, seed, backlog = list[Any](), dict[str, Any](), None
     if known or len(existing):
         seeding = Seeding(state, existing, parameters, known, now, engine.clock.time_ns())
-        entries = (
-            engine.storage.keep(seeding.entries()) if engine.storage else list(filter(len, seeding.entries()))
-        )
-        op, seed = attrs.evolve(op, entries=entries), seeding.seed()
-    if known and parameters.persistent and not known.persistent:
-        op = attrs.evolve(op, backlog=(known.ring.handed, known.ring.cleared, list(known.ring.parcels)))
-    # The feed that a registration leaves may drop the state that it seems to have.
-    feed, seed = (
-        (state.registry.next_feed, seed) if known else state.registry.feed_for(parameters, existing, seed)
-    )
-    return attrs.evolve(op, feed=feed, seed=seed)
+        parts = seeding.entries()
+        entries = engine.storage.keep(parts) if engine.storage else list(filter(len, parts))
+        seed = seeding.seed()
+    if known:  # the feed that it leaves may drop the state that it seems to have
+        feed = state.registry.next_feed
+        if parameters.persistent and not known.persistent:
+            backlog = known.ring.handed, known.ring.cleared, list(known.ring.parcels)
+    else:
+        feed, seed = state.registry.feed_for(parameters, existing, seed)
+    return op(feed=feed, seed=seed, entries=entries, backlog=backlog)
 
 
 def _work(things: tuple[str, ...], parameters: HistoryParameters) -> object:

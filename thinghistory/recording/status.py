@@ -14,9 +14,8 @@ from thinghistory.recording.observer import Observer
 def status_of(engine: Engine) -> dict[str, Any]:
     with engine as state:
         parts, wall = state.history.parts, engine.clock.time_ns()
-        files = (
-            engine.reading.files if isinstance(engine, Observer) else engine.storage and engine.storage.files
-        )
+        storage = engine.reading if isinstance(engine, Observer) else engine.storage
+        damage = [*storage.files.damages(), *storage.files.set_aside()] if storage else []
         feeds = [feed for feed in state.registry.feeds.values() if isinstance(feed, WindowFeed)]
         return {
             "things": len(state.catalog.thing_ids),
@@ -31,9 +30,7 @@ def status_of(engine: Engine) -> dict[str, Any]:
                 "oldest": to_datetime(min((part.start for part in parts), default=None)),
             },
             "consumers": [describe(each, wall) for _, each in sorted(state.registry.registrations.items())],
-            "damage": [attrs.asdict(each) for each in (*files.damages(), *files.set_aside())]
-            if files
-            else [],
+            "damage": [attrs.asdict(each) for each in damage],
             "trouble": engine.keeper and engine.keeper.trouble,
         }
 

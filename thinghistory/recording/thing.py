@@ -190,10 +190,12 @@ class Thing:
                 self._shapes = sum(len(names) > 1 for names, _ in self._layouts)
             draft = Draft(engine.state.catalog)
             missing = [shape for shape in shapes if shape not in self._layouts]
-            new = {
-                (n, k): draft.layout(draft.thing(self.name), [*map(str.__str__, n)], k) for n, k in missing
-            }
-            if new:
+            if missing:
+                thing = draft.thing(self.name)
+                new = {
+                    (names, kinds): draft.layout(thing, [*map(str.__str__, names)], kinds)
+                    for names, kinds in missing
+                }
                 engine.commit(draft.new)
                 self._layouts |= new
             return [self._layouts[shape] for shape in shapes]
