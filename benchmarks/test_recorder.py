@@ -165,16 +165,16 @@ from benchmarks import workloads
 from thinghistory import HistoryParameters, Recorder
 
 minutes = HistoryParameters(sampling_window="1m", compute=["avg", "min", "max", "n"])
-messages = [values for _, values, _ in workloads.updates(1)]
+messages = [values for _, values, _ in workloads.updates(12)]
 began = time.perf_counter()
 with Recorder() as recorder:
     names = [f"thing/{number}" for number in range(10_000)]
     patterns = names if sys.argv[1] == "each" else ["thing/*"]
     consumers = [recorder.register(each, minutes) for each in patterns]
-    things = list(zip(map(recorder.thing, names), messages * 10))
+    things = list(map(recorder.thing, names))
     for second in range(180):
         at = workloads.START + 40.0 + second
-        for thing, values in things:
+        for thing, values in zip(things, messages[10 * second :]):  # each follows a random walk
             thing.update(values, at)
     recorder.close_windows()
     batches = [consumer.get_thing_history(0) for consumer in consumers]

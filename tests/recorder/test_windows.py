@@ -241,7 +241,7 @@ def test_the_current_value_is_the_newest_unless_that_is_stamped_in_the_future(re
 @pytest.fixture
 def compacting(monkeypatch):
     monkeypatch.setattr(compactor, "KEPT_PLAIN", 1 << 16)
-    monkeypatch.setattr(compactor, "_PART", 1 << 16)
+    monkeypatch.setattr(compactor, "_PART", 1 << 15)
     monkeypatch.setattr(compactor, "_GRACE", 0)
 
     def record(recorder, lots):

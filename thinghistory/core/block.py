@@ -8,7 +8,18 @@ import attrs
 import numpy as np
 
 from thinghistory.core import values
-from thinghistory.core.table import Array, Table, arrange, changes, edges_of, find, is_nones, nones, ranks
+from thinghistory.core.table import (
+    Array,
+    Table,
+    arrange,
+    changes,
+    edges_of,
+    find,
+    is_nones,
+    nones,
+    ranks,
+    sizes_of,
+)
 from thinghistory.core.values import ABSENT, FLOAT, PACKED
 
 PAGE_ROWS = 8192
@@ -38,7 +49,7 @@ class Block:
         return self.bits.nbytes + 16 * len(self.time) + 9 * self.series.size + 16 * len(self.things) + extra
 
     def per_row(self, of_runs: Array) -> Array:
-        return of_runs.repeat(self.edges[1:] - self.edges[:-1], axis=-1)
+        return of_runs.repeat(sizes_of(self.edges), axis=-1)
 
     def numbers(self) -> Array:
         """The cells as floats. A cell that is not a number is not finite."""
@@ -52,7 +63,7 @@ class Block:
             edges = self.edges.clip(index.start, index.stop) - index.start
         else:
             edges = np.searchsorted(index, self.edges)
-        runs = np.flatnonzero(np.diff(edges))
+        runs = np.flatnonzero(sizes_of(edges))
         shape = (
             self.things[runs],
             self.series[:, runs],
@@ -60,6 +71,11 @@ class Block:
             np.append(edges[runs], edges[-1]),
         )
         return Block(*shape, *_take(index, self.time, self.order, self.bits, self.packed))
+
+    def last_rows(self) -> "Block":
+        """Each run's latest row."""
+        rows = _take(self.edges[1:] - 1, self.time, self.order, self.bits, self.packed)
+        return Block(self.things, self.series, self.kinds, np.arange(len(self.edges)), *rows)
 
     def where(self, keep: Array) -> list["Block"]:
         return [self] if keep.all() else [self.rows(np.flatnonzero(keep))] if keep.any() else []
@@ -110,7 +126,7 @@ class Block:
         spans = halves[self.edges[1:] - 1] - halves[self.edges[:-1]]
         cuts = np.ones(len(halves), bool)
         cuts[1:] = (
-            np.diff(halves) > self.per_row(np.where(np.diff(self.edges) > 8, spans // 4, spans // 2))[1:]
+            np.diff(halves) > self.per_row(np.where(sizes_of(self.edges) > 8, spans // 4, spans // 2))[1:]
         )
         cuts[self.edges[:-1]] = True
         edges = edges_of(cuts)
@@ -121,7 +137,7 @@ class Block:
             high=self.series.max(axis=0)[run],
             start=self.time[edges[:-1]],
             end=self.time[edges[1:] - 1] + 1,
-            samples=np.diff(edges) * len(self.bits),
+            samples=sizes_of(edges) * len(self.bits),
         )
 
 
@@ -200,7 +216,7 @@ def _join(blocks: list[Block]) -> Block:
     if any(block.packed is not None for block in blocks):
         packed = np.hstack([np.empty(b.bits.shape, object) if b.packed is None else b.packed for b in blocks])
     shape, runs = _shapes(series, kinds)
-    sizes = np.concatenate([np.diff(block.edges) for block in blocks])
+    sizes = np.concatenate([sizes_of(block.edges) for block in blocks])
     _, rows = sort_rows(np.repeat(shape, sizes), time, order, bits, packed)
     return Block(things[runs], series[:, runs], kinds[:, runs], *rows)
 

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from thinghistory.core.block import Block
-from thinghistory.core.table import Array, Table, changes, edges_of, is_nones
+from thinghistory.core.table import Array, Table, changes, edges_of, endings, is_nones, sizes_of
 from thinghistory.core.values import ABSENT, PACKED, no_samples
 
 
@@ -18,13 +18,13 @@ def _blank(count: int) -> Table:
 def latest(samples: Table) -> Table:
     """Each series' sample with the latest time; on a tie, the later arrival."""
     samples = samples.sorted("series", "time", "order")
-    return samples[np.roll(changes(samples.series), -1)]
+    return samples[endings(samples.series)]
 
 
 def _contenders(block: Block, future: bool) -> list[Block]:
     """Each run's latest row; beside stamps in the future, also the rows that arrived after it."""
-    lasts = block.edges[1:] - 1
-    return block.where(block.order >= block.per_row(block.order[lasts])) if future else [block.rows(lasts)]
+    lasts = block.last_rows()
+    return block.where(block.order >= block.per_row(lasts.order)) if future else [lasts]
 
 
 @attrs.define(eq=False)
@@ -88,4 +88,4 @@ class Current:
         rows, future = np.arange(len(arrivals)), arrivals.time > wall
         void = np.minimum(np.maximum.reduceat(np.where(future, rows, -1), edges[:-1]), edges[1:] - 2)
         self.samples.time[arrivals.series[future]] = np.iinfo(np.int64).min
-        return arrivals[rows > np.repeat(void, np.diff(edges))]
+        return arrivals[rows > np.repeat(void, sizes_of(edges))]

@@ -19,6 +19,7 @@ from thinghistory.core.table import (
     edges_of,
     integers,
     ranks,
+    sizes_of,
     spread,
 )
 from thinghistory.core.times import EARLIEST
@@ -94,7 +95,7 @@ def _entries(
     end = recipe.windows.end_of(start) if end is None else end[edges[:-1]]
     flags = np.zeros(len(start), np.int64)
     return Entries(
-        Table(thing=things[edges[:-1]], start=start, end=end, flags=flags, size=np.diff(edges)), cells
+        Table(thing=things[edges[:-1]], start=start, end=end, flags=flags, size=sizes_of(edges)), cells
     )
 
 

@@ -143,7 +143,7 @@ class History:
         lost = self.lost.copy()
         extents = no_index(), *holes, *map(Block.extents, blocks)
         lost.add(Table.concat([each.only("thing", "start", "end") for each in extents]))
-        lasts = samples_of(block.rows(block.edges[1:] - 1) for block in blocks)
+        lasts = samples_of(map(Block.last_rows, blocks))
         return attrs.evolve(self, lost=lost, relics=latest(Table.concat([self.relics, lasts])))
 
     def within(self, limit: int) -> "History":

@@ -50,9 +50,8 @@ def dicts(
         shown = np.argwhere(cells.keys[:size, None] & bits).tolist()
         if 0 < len(shown) <= _LONGEST_DISPLAY:
             keys = (_spelled(int(labels[cell]), catalog) + slots[slot].suffix for cell, slot in shown)
-            return map(
-                _display(len(shown))(*keys), *(columns[slot][cell::size].tolist() for cell, slot in shown)
-            )
+            lists = (columns[slot][cell::size].tolist() for cell, slot in shown)
+            return _display(len(shown))(*keys, *lists)
     labels, inverse = ranks(labels)
     spelled = (_spelled(label, catalog) for label in labels.tolist())
     names = np.array([[name + slot.suffix for slot in slots] for name in spelled], object)
@@ -81,12 +80,12 @@ def _values(cells: Table, convert: Callable[[Any], Any] | None = None) -> Array:
 
 
 @cache
-def _display(count: int) -> Callable[..., Callable[..., dict[str, Any]]]:
-    """Takes the keys, and then the values. A dict display is twice as fast as `dict(zip(...))`."""
+def _display(count: int) -> Callable[..., Iterator[dict[str, Any]]]:
+    """Takes the keys, and then a column for each. A dict display is twice as fast as `dict(zip(...))`."""
     keys, cells, pairs = (
         ", ".join(map(form.format, range(count))) for form in ("k{0}", "v{0}", "k{0}: v{0}")
     )
-    return eval(f"lambda {keys}: lambda {cells}: {{{pairs}}}")  # type: ignore[no-any-return]
+    return eval(f"lambda {keys}, *columns: ({{{pairs}}} for {cells}, in zip(*columns))")  # type: ignore[no-any-return]
 
 
 def arrays(entries: Entries, catalog: Catalog) -> Iterator[tuple[str, Array]]:

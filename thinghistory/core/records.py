@@ -13,7 +13,7 @@ import numpy as np
 
 from thinghistory.core.block import Block, sort_rows
 from thinghistory.core.catalog import Catalog
-from thinghistory.core.table import Array
+from thinghistory.core.table import Array, sizes_of
 from thinghistory.core.times import LIMIT, LIMIT_SECONDS, seconds_to_ns
 from thinghistory.core.values import PACKED
 
@@ -130,7 +130,7 @@ def parse(data: bytes, catalog: Catalog, first_order: int) -> list[Block]:
         packed = None
         if (kinds == PACKED).any():
             packed = _packed(
-                data, 8 * (at + 2 + width), bits * np.repeat(kinds == PACKED, np.diff(edges), axis=1)
+                data, 8 * (at + 2 + width), bits * np.repeat(kinds == PACKED, sizes_of(edges), axis=1)
             )
         blocks.append(Block(catalog.layouts.thing[runs], series, kinds, edges, times, orders, bits, packed))
     return blocks

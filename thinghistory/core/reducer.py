@@ -9,7 +9,7 @@ import numpy as np
 from thinghistory.core import values
 from thinghistory.core.block import Block, flattened
 from thinghistory.core.recipe import Recipe
-from thinghistory.core.table import Array, Table, arrange, changes, edges_of, ranks
+from thinghistory.core.table import Array, Table, arrange, changes, edges_of, ranks, sizes_of
 from thinghistory.core.times import EARLIEST, LATEST, span_ns
 from thinghistory.core.windows import Regular, Windows
 
@@ -41,7 +41,7 @@ class Groups:
             if (count := (last - first) // windows.size + 1) < len(block.time) // 16:  # search, not divide
                 starts = first + windows.size * np.arange(count)
                 edges = np.append(np.searchsorted(block.time, starts), len(block.time))
-                used = np.flatnonzero(np.diff(edges))
+                used = np.flatnonzero(sizes_of(edges))
                 return cls(block, np.append(edges[used], edges[-1]), np.zeros_like(used), starts[used])
         starts = windows.start_of(block.time)
         marks = changes(starts)
@@ -56,7 +56,7 @@ class Groups:
 def reduce(groups: Groups, recipe: Recipe, flows: Table | None = None) -> Table:
     """The cells of a block, each with its last sample. `flows` has further columns to total, row for row."""
     block, last = groups.block, groups.edges[1:] - 1
-    count, kinds = np.diff(groups.edges), block.kinds.take(groups.run, axis=1)
+    count, kinds = sizes_of(groups.edges), block.kinds.take(groups.run, axis=1)
     columns = {
         "series": block.series.take(groups.run, axis=1),
         "kind": kinds,

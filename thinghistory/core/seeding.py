@@ -18,7 +18,7 @@ from thinghistory.core.registry import Registration
 from thinghistory.core.source import Source
 from thinghistory.core.spans import Spans, no_spans
 from thinghistory.core.state import State
-from thinghistory.core.table import Array, Table, changes
+from thinghistory.core.table import Array, Table, changes, endings
 from thinghistory.core.timers import no_timers
 from thinghistory.core.times import EARLIEST, LATEST
 from thinghistory.core.unchanged import changed
@@ -133,7 +133,7 @@ class Seeding:
         self._delivered.add(timers[~stays & np.isin(timers.thing, kept)])
         self._foreign = (self._delivered if apart else feed.foreign).of(kept)
         if self.parameters.sampling_window:
-            newest = timers[np.roll(changes(timers.thing), -1) & np.isin(timers.thing, kept)]
+            newest = timers[endings(timers.thing) & np.isin(timers.thing, kept)]
             self._walls[newest.thing] = newest.end - (newest.deadline - feed.recipe.cooldown - self.now)
             series = self._selected(kept)
             spans = Table.concat(
@@ -150,7 +150,7 @@ class Seeding:
             thing=self.state.catalog.series.thing[samples.series], start=windows.start_of(samples.top)
         )
         spans = spans.sorted("thing", "start")
-        spans = spans[np.roll(changes(spans.thing), -1)]
+        spans = spans[endings(spans.thing)]
         spans = spans.plus(end=windows.end_of(spans.start))
         closed = self._delivered.overlap(spans.thing, spans.start, spans.end)
         self._earlier = spans.plus(

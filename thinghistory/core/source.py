@@ -11,7 +11,7 @@ from thinghistory.core.catalog import Catalog
 from thinghistory.core.flows import METER_STATE, doubt, flows_of, no_carry, settles
 from thinghistory.core.history import History, Part
 from thinghistory.core.recipe import Recipe
-from thinghistory.core.table import Array, Table, arrange, changes, distinct, find
+from thinghistory.core.table import Array, Table, arrange, changes, distinct, endings, find
 from thinghistory.core.times import EARLIEST, LATEST, SECOND
 
 
@@ -81,7 +81,7 @@ class Source:
     def influence(self, series: Array, time: int, recipe: Recipe) -> int:
         """The end of the time in which samples from before `time` can change later samples' shares."""
         found = self._search(series, time, recipe, backward=False)
-        enough = found[_enough(found, recipe) | np.roll(changes(found.series), -1)]
+        enough = found[_enough(found, recipe) | endings(found.series)]
         return int(enough.time[changes(enough.series)].max(initial=time - 1)) + 1
 
     def _search(self, series: Array, time: int, recipe: Recipe | None, *, backward: bool) -> Table:

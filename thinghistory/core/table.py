@@ -133,6 +133,12 @@ def changes(*keys: Array) -> Array:
     return marks
 
 
+def endings(*keys: Array) -> Array:
+    """Marks the last row of each such group."""
+    marks = changes(*keys)
+    return np.concatenate([marks[1:], marks[:1]])
+
+
 def distinct(column: Array) -> Array:
     """`np.unique`, which hashes, takes many times as long on a column that is nearly in order."""
     column = column[changes(column)]
@@ -152,6 +158,10 @@ def ranks(column: Array) -> tuple[Array, Array]:
 def edges_of(marks: Array) -> Array:
     """Where each marked group starts, and then where the last one ends."""
     return np.concatenate([marks.nonzero()[0], [len(marks)]])
+
+
+def sizes_of(edges: Array) -> Array:
+    return np.asarray(edges[1:] - edges[:-1])
 
 
 def edges_from(sizes: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from thinghistory.core.recipe import Recipe
 from thinghistory.core.reducer import Groups
 from thinghistory.core.spans import Spans
-from thinghistory.core.table import Array, Table, changes, edges_of, find_pairs, integers
+from thinghistory.core.table import Array, Table, changes, edges_of, find_pairs, integers, sizes_of
 from thinghistory.core.times import LONGEST
 
 REOPENED = 8  # beside its entry's flags: the window may have been delivered, so it is rebuilt from history
@@ -34,7 +34,7 @@ def _arrivals(groups: Groups) -> Table:
     block, rows = groups.block, groups.edges[:-1]
     first, last = groups.total(np.minimum, block.order), groups.total(np.maximum, block.order)
     if (block.order[rows] != first).any():
-        rows = np.flatnonzero(block.order == np.repeat(first, np.diff(groups.edges)))
+        rows = np.flatnonzero(block.order == np.repeat(first, sizes_of(groups.edges)))
     thing = block.things[groups.run]
     return Table(thing=thing, start=groups.start, first_order=first, last_order=last, time=block.time[rows])
 
@@ -58,11 +58,12 @@ def started(timers: Table, arrivals: Table, closed: Spans, recipe: Recipe, now: 
 
 def _overtaken(timers: Table, rows: Array, last_order: Array) -> Array:
     """Marks the windows after whose first value a later window of their thing got one."""
+    if len(edges := edges_of(changes(timers.thing))) > len(timers):
+        return np.zeros(len(timers), bool)
     base = int(last_order.min()) - 1
     seen = np.zeros(len(timers), np.int64)
     seen[rows] = last_order - base
-    edges = edges_of(changes(timers.thing))
-    floor = np.repeat(np.arange(len(edges) - 1)[::-1] * (int(seen.max()) + 1), np.diff(edges))
+    floor = np.repeat(np.arange(len(edges) - 1)[::-1] * (int(seen.max()) + 1), sizes_of(edges))
     later = np.roll(np.maximum.accumulate((seen + floor)[::-1])[::-1] - floor, -1)
     later[edges[1:] - 1] = 0
     return np.asarray((later > 0) & (later + base > timers.first_order))

@@ -107,11 +107,9 @@ class WindowFeed(Feed):
         tables = [cells for cells in self._reduced() if len(cells)]
         spans = sorted((int(cells.start.min()), int(cells.start.max())) for cells in tables)
         since = next((later[0] for earlier, later in pairwise(spans) if later[0] <= earlier[1]), LATEST)
-        older = [cells[cells.start < since] for cells in tables]
-        self._cells = [
-            *filter(len, older),
-            merge([no_cells(), *(cells[cells.start >= since] for cells in tables)]),
-        ]
+        self._cells = [older for cells in tables if len(older := cells[cells.start < since])]
+        tables = [Table.concat([no_cells(), *(cells[cells.start >= since] for cells in tables)])]
+        self._cells.append(merge(tables))
         if len(self._cells) > 64:
             self._cells = [merge(self._cells)]
         self._load = 0

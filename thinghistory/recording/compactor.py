@@ -13,13 +13,14 @@ from thinghistory.core.table import Array, Table
 from thinghistory.core.times import SECOND
 from thinghistory.disk import codec
 from thinghistory.disk.compression import compress_page, expand_page
+from thinghistory.disk.system import release_memory
 from thinghistory.recording.background import Background
 
 if TYPE_CHECKING:
     from thinghistory.recording.engine import Engine
 
 KEPT_PLAIN = 1 << 24  # bytes of the newest samples, which late values need
-_PART = 1 << 24  # bytes before compressing
+_PART = 1 << 23  # bytes before compressing: at least that, and up to four times as many
 _PAGE_ROWS = 1 << 16  # after each column of a page, the thread may wait 5 ms for the interpreter
 _GRACE = SECOND // 4  # a short burst has the processor to itself
 
@@ -57,9 +58,9 @@ class Compactor:
         """After samples have come."""
         if not _surplus(self._engine.state.history):
             self._due_since = None
-        elif self._due_since is None:
-            self._due_since = now
-        elif now - self._due_since >= _GRACE:
+            return
+        self._due_since = now if self._due_since is None else self._due_since
+        if now - self._due_since >= _GRACE:
             self._thread.poke()
 
     def purge(self) -> None:
@@ -77,14 +78,11 @@ class Compactor:
             live = state.catalog.series.live.copy()
             if not (old := self._with_deleted(state.history, live) or _surplus(state.history)):
                 return None
-        blocks = [
-            kept for part in old for block in part.everything() for kept in block.pick(live[block.series])
-        ]
-        pieces = ceil(sum(block.nbytes for block in blocks) / (2 * _PART))
-        lots = split_by_arrival(blocks, [piece / pieces for piece in range(1, pieces)]) if blocks else ()
-        new = [CompressedPart(lot) for lot in lots if lot]
+        new = _compressed(old, live)
         with self._engine.lock:
             state.history = state.history.storing(old, new)
+        del old
+        release_memory()
         return 0
 
     def _with_deleted(self, history: History, live: Array) -> list[Part]:
@@ -94,10 +92,19 @@ class Compactor:
         return [first] if first else []
 
 
+def _compressed(parts: Sequence[Part], live: Array) -> list[Part]:
+    blocks = [
+        kept for part in parts for block in part.everything() for kept in block.pick(live[block.series])
+    ]
+    pieces = ceil(sum(block.nbytes for block in blocks) / (4 * _PART))
+    lots = split_by_arrival(blocks, [piece / pieces for piece in range(1, pieces)]) if blocks else ()
+    return [CompressedPart(lot) for lot in lots if lot]
+
+
 def _surplus(history: History) -> list[Part]:
     """The oldest plain parts, once there are enough of them."""
     plain, taken = sum(part.nbytes for part in history.recent), 0
     for count, part in enumerate(history.recent, 1):
-        if (taken := taken + part.nbytes) >= _PART // 2:
-            return list(history.recent[:count]) if plain >= KEPT_PLAIN + _PART // 2 else []
+        if (taken := taken + part.nbytes) >= _PART:
+            return list(history.recent[:count]) if plain >= KEPT_PLAIN + _PART else []
     return []
