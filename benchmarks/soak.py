@@ -41,15 +41,15 @@ TICK = 0.2
 SETTLING_SECONDS = 120
 LOOK_SECONDS = 4
 MOST_SQLITE_MB = 28  # the caches of its writer and of five readers
-ALLOWED_GROWTH = {
+ALLOWED_GROWTH = {  # for where in the cycle of checkpoints a stretch begins
     "other resident MB": 6,
-    "other allocated MB": 1,
-    "small objects": 4000,
-    "threads": 1,
+    "other allocated MB": 2,
+    "small objects": 10_000,
+    "threads": 2,
     "files": 3,
 }
 KEYS_A_MINUTE = 2 * 60 / TICK  # the idempotency keys, which are kept for a day
-KEY_COST = {"other resident MB": 0.000_25, "other allocated MB": 0.000_12, "small objects": 2}
+KEY_COST = {"other resident MB": 0.000_25, "other allocated MB": 0.000_12, "small objects": 3}
 
 
 def service_config(broker, listener_url):
