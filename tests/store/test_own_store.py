@@ -92,3 +92,17 @@ def test_an_object_that_is_no_store_is_refused(store, message):
         with pytest.raises(TypeError, match=message):
             recorder.register("*", store=store)
         assert recorder.consumers() == []
+
+
+def test_entries_wait_for_their_store_after_a_kill_during_register(tmp_path, monkeypatch):
+    mirrored = HistoryParameters(maintain_history_store=True)
+    with Recorder(tmp_path) as recorder:
+        recorder.thing("boiler").set("x", 1)
+        monkeypatch.setattr(recorder._mirrors, "attach", lambda *_: None)  # it gets no further
+        recorder.register("*", mirrored, token="t", store=Shelf())
+    with Recorder(tmp_path) as recorder:
+        with pytest.raises(TimeoutError, match="waits for register"):
+            recorder.drain()
+        recorder.register("*", mirrored, token="t", store=(shelf := Shelf()))
+        recorder.drain()
+    assert [entry.values for entry in shelf.records] == [{"x": 1}]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from thinghistory.core.errors import ClosedError, DrainTimeoutError, InvalidValueError
 from thinghistory.core.parameters import HistoryParameters, HistoryStoreParameters
 from thinghistory.disk import system
+from thinghistory.disk.files import storage_errors
 from thinghistory.recording.pump import Pump
 from thinghistory.store.own_store import OwnStore
 
@@ -74,6 +75,10 @@ class Mirrors:
         if wishes.update_table_name is not None:
             checked_name(wishes.update_table_name, "update_table_name")
 
+    def prepare(self, parameters: HistoryParameters, store: object, identity: str) -> None:
+        if store is not None:
+            self._own.add(identity, parameters)
+
     def attach(self, consumer: "Consumer", store: object) -> None:
         """Starts the token's pump anew, or stops it if the token is no longer mirrored."""
         token, wanted = consumer.token, consumer.parameters.maintain_history_store
@@ -81,7 +86,7 @@ class Mirrors:
             awaited = store is None and wanted and consumer in self._own and not self.serves(token)
             self._stop(token)
             if store is not None:
-                self._own.add(consumer)
+                self._own.add(consumer.id, consumer.parameters)
             elif not awaited:
                 self._own.discard(consumer)
             if store is not None or wanted:
@@ -242,13 +247,15 @@ class _OwnStoreList:
     def __contains__(self, consumer: "Consumer") -> bool:
         return consumer.id in self._ids
 
-    def add(self, consumer: "Consumer") -> None:
-        self._ids.add(consumer.id)
-        if self._folder and consumer.parameters.persistent and consumer.parameters.maintain_history_store:
-            self._folder.mkdir(exist_ok=True)
-            (self._folder / consumer.id).touch()
-            for each in (self._folder, self._folder.parent):
-                system.sync_directory(each)
+    def add(self, identity: str, parameters: HistoryParameters) -> None:
+        folder = self._folder if parameters.persistent and parameters.maintain_history_store else None
+        if folder and not (folder / identity).exists():
+            with storage_errors(folder):
+                folder.mkdir(exist_ok=True)
+                (folder / identity).touch()
+                for each in (folder, folder.parent):
+                    system.sync_directory(each)
+        self._ids.add(identity)
 
     def discard(self, consumer: "Consumer") -> None:
         if consumer in self and self._folder:

@@ -4,6 +4,7 @@ import os
 import platform
 from collections.abc import Iterable, Iterator
 from datetime import UTC
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -179,7 +180,8 @@ class Recorder:
         token = os.urandom(8).hex() if token is None else checked_name(token, "token")
         consumer = Consumer(self, self._engine, token)
         self._mirrors.check(parameters, store)
-        registering.register(self._engine, token, patterns, parameters, replace)
+        prepare = partial(self._mirrors.prepare, parameters, store)
+        registering.register(self._engine, token, patterns, parameters, replace, prepare)
         self._mirrors.attach(consumer, store)
         return consumer
 

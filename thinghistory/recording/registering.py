@@ -1,6 +1,7 @@
 """`Recorder.register`: a new registration, one that resumes, or one that replaces another."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
@@ -38,8 +39,14 @@ def resolved(parameters: HistoryParameters, *, named: bool, has_directory: bool)
 
 
 def register(
-    engine: Engine, token: str, things: tuple[str, ...], parameters: HistoryParameters, replace: bool
+    engine: Engine,
+    token: str,
+    things: tuple[str, ...],
+    parameters: HistoryParameters,
+    replace: bool,
+    prepare: Callable[[str], None],
 ) -> None:
+    """`prepare` gets the registration's id before the registration can outlive a kill."""
     with suppress(StorageError):  # resuming needs no room on the disk
         engine.mend()
     with engine as state:
@@ -57,7 +64,9 @@ def register(
         if known:
             known.limit(engine.clock.time_ns())
         durable = bool(parameters.persistent or (known and known.persistent))
-        engine.commit(_registering(engine, token, things, parameters, known), durable=durable)
+        op = _registering(engine, token, things, parameters, known)
+        prepare(op.id)
+        engine.commit(op, durable=durable)
 
 
 def _registering(
