@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from math import ceil
+from typing import Protocol
 
 import attrs
 import numpy as np
@@ -107,7 +108,12 @@ def _only(part: Part, live: Array) -> list[Part]:
     return [MemoryPart(blocks)] if blocks else []
 
 
-def mergeable(parts: Sequence[Part], largest: int, fan_in: int) -> int:
+class Measured(Protocol):
+    samples: int
+    nbytes: int
+
+
+def mergeable(parts: Sequence[Measured], largest: int, fan_in: int) -> int:
     """How many of the last parts to merge: a row of small ones, none of which outweighs the rest. So a sample
     is copied a few times at most, and the parts stay few."""
     count = total = biggest = samples = 0
@@ -126,6 +132,7 @@ class History:
     recent: tuple[Part, ...] = ()
     lost: Spans = attrs.Factory(Spans)  # covers every sample that was evicted
     relics: Table = attrs.Factory(no_samples)  # the latest evicted sample of each series, sorted by series
+    damaged: Spans = attrs.Factory(Spans)  # covers every sample that damage to a file has taken
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -145,6 +152,12 @@ class History:
         lost.add(Table.concat([each.only("thing", "start", "end") for each in extents]))
         lasts = samples_of(map(Block.last_rows, blocks))
         return attrs.evolve(self, lost=lost, relics=latest(Table.concat([self.relics, lasts])))
+
+    def harmed(self, spans: Table) -> "History":
+        """Notes that damage may have taken samples from these spans (thing, start, end)."""
+        damaged = self.damaged.copy()
+        damaged.add(spans)
+        return attrs.evolve(self, damaged=damaged)
 
     def within(self, limit: int) -> "History":
         """Evicts what arrived first from a history in memory. It makes room for a while, not for one more."""
@@ -181,6 +194,7 @@ class History:
         lacking = self.lost.overlap(thing, start, end)
         if series is not None:
             lacking &= np.append(self.relics.time, EARLIEST)[find(self.relics.series, series)] > start
+        lacking |= self.damaged.overlap(thing, start, end)
         for hole in (hole for part in self.stored for hole in part.holes):
             (damaged := Spans()).add(hole)
             lacking |= damaged.overlap(thing, start, end)

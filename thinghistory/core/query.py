@@ -48,10 +48,10 @@ def cells_in(source: Source, recipe: Recipe, series: Array, start: int, end: int
                 cut = int(np.searchsorted(cells.start, recipe.windows.start_of(np.array([high]))[0]))
             unfinished = [cells[cut:]]
             if cut:
-                yield _without_guesses(cells[:cut], start, end, recipe, source)
+                yield without_guesses(cells[:cut], start, end, recipe, source)
 
 
-def _without_guesses(cells: Table, start: int, end: int, recipe: Recipe, source: Source) -> Table:
+def without_guesses(cells: Table, start: int, end: int, recipe: Recipe, source: Source) -> Table:
     """Leaves out each total over `[start, end)` that would need samples which are gone."""
     for total, basis in ("area", "hold_basis"), ("rise", "meter_basis"):
         if total in vars(cells):

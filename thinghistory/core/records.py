@@ -106,14 +106,25 @@ def _widths(heads: Array, catalog: Catalog) -> Array:
     return np.asarray(catalog.layouts.width.take(layouts, mode="clip") * (layouts < catalog.layout_count))
 
 
-def parse(data: bytes, catalog: Catalog, first_order: int) -> list[Block]:
-    words = np.frombuffer(data, "<i8")
-    starts = _starts(words)
-    heads, time = words[starts], words[starts + 1]
+def _in_ns(time: Array, heads: Array) -> Array:
     in_seconds = heads & IN_SECONDS != 0
     if in_seconds.any():
         rows = slice(None) if in_seconds.all() else in_seconds
         time[rows] = seconds_to_ns(time[rows].view(np.float64))
+    return time
+
+
+def times_of(data: bytes) -> Array:
+    words = np.frombuffer(data, "<i8")
+    starts = _starts(words)
+    return _in_ns(words[starts + 1], words[starts])
+
+
+def parse(data: bytes, catalog: Catalog, first_order: int) -> list[Block]:
+    words = np.frombuffer(data, "<i8")
+    starts = _starts(words)
+    heads = words[starts]
+    time = _in_ns(words[starts + 1], heads)
     order = np.arange(first_order, first_order + len(starts))
     if (continued := heads & CONTINUED != 0).any():
         order[1:] -= np.cumsum(continued[:-1])

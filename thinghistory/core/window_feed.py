@@ -5,7 +5,7 @@ from itertools import pairwise
 import attrs
 import numpy as np
 
-from thinghistory.core import late
+from thinghistory.core import damage, late
 from thinghistory.core.block import Block, has_long_runs, samples_of
 from thinghistory.core.current import Current
 from thinghistory.core.entries import NO_ENTRIES, PARTIAL, REVISED, Entries, from_cells
@@ -134,6 +134,7 @@ class WindowFeed(Feed):
         cells = cells[cells.count > 0]
         if (flags & REOPENED).any():
             cells, flags = late.whole(due, cells, self.foreign, self.recipe, self._own(source))
+        cells, flags = damage.admitted(due, cells, flags, self.recipe, source)
         entries = from_cells(cells, self.recipe, self.catalog)
         if flags.any():
             rows = find_timers(due, entries.rows.thing, entries.rows.start)
