@@ -165,21 +165,23 @@ def test_a_missing_directory_is_not_made_by_reading(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
-def test_format_1_opens_whole(tmp_path):
-    """The stored directory is a killed recorder's, with every kind of file and of value. It never changes."""
-    stored = Path(__file__).with_name("format-1")
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_stored_directory_opens_whole(tmp_path, name):
+    """Each is a killed recorder's, with every kind of file and of value. It never changes."""
+    stored = Path(__file__).with_name(name)
     expected = json.loads(stored.with_suffix(".json").read_text("utf-8"))
     assert verify(stored).ok
-    with Recorder(shutil.copytree(stored, tmp_path / "copy"), clock=ManualClock(1_700_000_400)) as recorder:
-        recorder.close_windows()
-        found = {each.token: each.get_thing_history(0) for each in recorder.consumers()} | {
-            "read": recorder.read("*")
-        }
-        assert {name: [repr(entry.values) for entry in batch] for name, batch in found.items()} == expected[
-            "values"
-        ]
-        assert {name: batch.times_ns.tolist() for name, batch in found.items()} == expected["times"]
-        assert not recorder.extend(Rows("a", [], {}), once="used")
+    directory = shutil.copytree(stored, tmp_path / "copy")
+    for _ in "as it was stored", "as it is written today":
+        with Recorder(directory, clock=ManualClock(1_700_000_400)) as recorder:
+            recorder.close_windows()
+            found = {each.token: each.get_thing_history(0) for each in recorder.consumers()}
+            found["read"] = recorder.read("*")
+            values = {name: [repr(entry.values) for entry in batch] for name, batch in found.items()}
+            assert values == expected["values"]
+            assert {name: batch.times_ns.tolist() for name, batch in found.items()} == expected["times"]
+            assert all(map(recorder.remembers, expected.get("keys", ["used"])))
+            assert not recorder.remembers("unused")
 
 
 def run(*arguments):

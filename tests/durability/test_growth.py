@@ -1,10 +1,19 @@
 """What a recorder that runs for months keeps: in memory, in files, and written again and again."""
 
 import platform
+import shutil
 import subprocess
 import sys
+import tracemalloc
 
+import numpy as np
 import pytest
+
+from tests.durability.ledger import checkpoint
+from thinghistory import HistoryParameters, ManualClock, Recorder, Rows, backup, verify
+from thinghistory.core.used_keys import UsedKeys
+from thinghistory.disk import files, key_files
+from thinghistory.disk.checkpoint import Checkpoint
 
 FREED_BELOW_WHAT_STAYS = """
 import sys, psutil
@@ -20,3 +29,116 @@ print(before - psutil.Process().memory_info().rss)
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have no such call")
 def test_a_checkpoint_gives_freed_memory_back(tmp_path):
     assert int(subprocess.check_output([sys.executable, "-c", FREED_BELOW_WHAT_STAYS, tmp_path])) > 50e6
+
+
+def test_a_key_takes_few_bytes_and_only_for_a_day():
+    keys, day = UsedKeys(), 86_400 * 10**9
+    tracemalloc.start()
+    for number in range(60_000):
+        keys.add(f"key {number}", number * day // 30_000)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 45 * 30_000
+    loaded = UsedKeys.of(keys.records(0, day + 5) + keys.records(day + 5))
+    for each in keys, loaded:
+        known = [number for number in range(0, 61_000, 7) if each.has(f"key {number}", 2 * day)]
+        assert known == [number for number in range(30_001, 60_000) if number % 7 == 0]
+
+
+def use(recorder, keys):
+    return [recorder.extend(Rows("a", [], {}), once=key) for key in keys]
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_keys_are_written_once_and_their_files_go_after_a_day(tmp_path, monkeypatch):
+    monkeypatch.setattr(key_files, "_WORTH_A_FILE", 2000)
+    clock, live = ManualClock(0), tmp_path / "live"
+    hours = [[f"{hour} {number}" for number in range(50)] for hour in range(40)]
+    with Recorder(live, clock=clock) as recorder:
+        for keys in hours:
+            clock.advance("1h")
+            assert all(use(recorder, keys[:25]))
+            checkpoint(recorder)
+            assert all(use(recorder, keys[25:]))  # at the same instant as the checkpoint
+        backup(live, tmp_path / "copy")
+    assert 10 <= len(list(live.glob("keys-*"))) <= 13
+    assert next(live.glob("checkpoint-*")).stat().st_size < 10_000
+    damaged = max(live.glob("keys-*"))
+    damaged.write_bytes(damaged.read_bytes()[:100] + bytes(512) + damaged.read_bytes()[612:])
+    assert [each.file for each in verify(live).damage] == [damaged.name]
+    for directory in live, tmp_path / "copy":
+        with Recorder(directory, clock=clock) as recorder:
+            assert [set(use(recorder, keys)) for keys in hours] == [{True}] * 16 + [{False}] * 24
+    clock.advance("2d")
+    Recorder(live, clock=clock).close()
+    assert not any(live.glob("keys-*"))
+
+
+def delivered(recorder, token):
+    batch = recorder.consumer(token).get_thing_history(0)
+    return batch.lost, [(entry.sequence, entry.values["x"]) for entry in batch]
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_a_stalled_consumers_files_are_merged(tmp_path):
+    with Recorder(tmp_path, clock=ManualClock(0)) as recorder:
+        recorder.register("a", token="stalled")
+        slow = recorder.register("a", token="slow")
+        for number in range(1, 161, 2):
+            recorder.thing("a").extend([number, number + 1], {"x": [number, number + 1]})
+            slow.get_thing_history(1, clear=True)
+            checkpoint(recorder)
+            assert len(list(tmp_path.glob("backlog-*"))) < 16
+        assert len(recorder._engine.state.registry.find("stalled").ring.parcels) < 12
+    assert verify(tmp_path).ok
+    with Recorder(tmp_path) as recorder:
+        assert delivered(recorder, "stalled") == (0, [(n, n) for n in range(1, 161)])
+        assert delivered(recorder, "slow") == (0, [(n, n) for n in range(81, 161)])
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_a_merge_keeps_what_is_damaged_apart(tmp_path):
+    with Recorder(tmp_path, clock=ManualClock(0)) as recorder:
+        recorder.register("a", token="stalled")
+        for number in range(1, 13):
+            recorder.thing("a").set("x", number, number)
+            checkpoint(recorder)
+            if number == 2:
+                max(tmp_path.glob("backlog-*")).write_bytes(b"")
+        assert delivered(recorder, "stalled") == (1, [(n, n) for n in range(1, 13) if n != 2])
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_a_registration_that_becomes_persistent_during_a_merge_keeps_its_entries(tmp_path):
+    with Recorder(tmp_path / "live", clock=ManualClock(0)) as recorder:
+        recorder.register("a", HistoryParameters(persistent=False), token="t")
+        for number in range(1, 6):
+            recorder.thing("a").set("x", number, number)
+            recorder.status()
+            if number == 5:
+                making = Checkpoint(recorder._engine.storage, final=False)
+                recorder.register("a", HistoryParameters(persistent=True), token="t", replace=True)
+                making.write()
+                making.install()
+                making.sweep()
+            else:
+                checkpoint(recorder)
+        killed = shutil.copytree(tmp_path / "live", tmp_path / "killed")
+    with Recorder(killed) as recorder:
+        assert delivered(recorder, "t") == (0, [(n, n) for n in range(1, 6)])
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_cached_indexes_are_bounded_by_bytes_and_go_with_their_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_CACHED_BYTES", 150_000)
+    names = [f"t{number}" for number in range(1000)]
+    with Recorder(tmp_path, clock=ManualClock(0)) as recorder:
+        cache = recorder._engine.storage.files.indexes
+        for time in range(3):
+            recorder.extend(Rows(names, np.full(1000, time), {"x": np.zeros(1000)}, np.arange(1000)))
+            checkpoint(recorder)
+        assert len(recorder.read("t7")) == 3
+        assert 100_000 < cache.nbytes <= 150_000
+        recorder.delete_thing("t7")  # so that every segment is written anew
+        checkpoint(recorder)
+        assert cache.nbytes == 0

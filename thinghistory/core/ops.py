@@ -65,9 +65,8 @@ class Register:
     first_sequence: int
     entries: list[Any]  # each an `Entries`, or a parcel that is on disk
     now: int
-    backlog: tuple[int, int, list[Parcel]] | None = (
-        None  # handed, cleared and entries, as it becomes persistent
-    )
+    # Its handed and cleared positions and its entries, as it becomes persistent:
+    backlog: tuple[int, int, list[Parcel]] | None = None
 
 
 @attrs.frozen

@@ -8,7 +8,8 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -21,6 +22,12 @@ Loader = Callable[[], Entries | None]  # None: the file is damaged
 
 PARCEL_ROWS = 8192
 _LOOSE = 32  # small parcels that are packed into one
+
+
+class Summary(NamedTuple):
+    nbytes: int
+    earliest_end: int
+    latest_end: int
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -50,39 +57,38 @@ class Parcel:
 
     def ends(self) -> Array:
         entries = self._all()
-        return (
-            np.full(self.count, LATEST) if entries is None else entries.rows.end[self.offset :][: self.count]
-        )
+        if entries is None:
+            return np.full(self.count, LATEST)
+        return entries.rows.end[self.offset : self.offset + self.count]
 
     @cached_property
-    def summary(self) -> tuple[int, int, int]:
-        """The bytes, and the earliest and the latest end."""
-        return self.known or (int(self.weights()[-1]), int(self.ends().min()), int(self.ends().max()))
+    def summary(self) -> Summary:
+        if self.known:
+            return Summary(*self.known)
+        ends = self.ends()
+        return Summary(int(self.weights()[-1]), int(ends.min()), int(ends.max()))
 
     def clip(self, first: int, stop: int = LATEST) -> list["Parcel"]:
         first, stop = max(first, self.first), min(stop, self.stop)
+        if first >= stop:
+            return []
         if stop - first == self.count:
             return [self]
-        return (
-            [Parcel(first, stop - first, self.source, self.offset + first - self.first)]
-            if first < stop
-            else []
-        )
+        return [Parcel(first, stop - first, self.source, self.offset + first - self.first)]
 
     def since(self, time: int) -> list["Parcel"]:
         """The entries that end at `time` or later."""
-        _, earliest, latest = self.summary
-        if earliest >= time or latest < time:
-            return [self] if earliest >= time else []
+        if self.summary.earliest_end >= time:
+            return [self]
+        if self.summary.latest_end < time:
+            return []
         fresh = self.ends() >= time
-        edges = edges_of(changes(fresh)).tolist()
-        runs = zip(edges, edges[1:], strict=False)  # noqa: RUF007
-        return [
-            part
-            for low, high in runs
-            if fresh[low]
-            for part in self.clip(self.first + low, self.first + high)
-        ]
+        runs = ((low, high) for low, high in pairwise(edges_of(changes(fresh)).tolist()) if fresh[low])
+        return [part for low, high in runs for part in self.clip(self.first + low, self.first + high)]
+
+    def pieces(self) -> Iterator["Parcel"]:
+        for first in range(self.first, self.stop, PARCEL_ROWS):
+            yield from self.clip(first, first + PARCEL_ROWS)
 
 
 def packed(parcels: Iterable[Parcel]) -> Iterator[Parcel]:
@@ -93,11 +99,7 @@ def packed(parcels: Iterable[Parcel]) -> Iterator[Parcel]:
             yield from [*_joined(run), parcel]
             run = []
             continue
-        for piece in (
-            p
-            for at in range(parcel.first, parcel.stop, PARCEL_ROWS)
-            for p in parcel.clip(at, at + PARCEL_ROWS)
-        ):
+        for piece in parcel.pieces():
             if run and (piece.first != run[-1].stop or piece.stop - run[0].first > PARCEL_ROWS):
                 yield from _joined(run)
                 run = []
@@ -162,16 +164,16 @@ class Ring:
         before = self.count
         if max_count and self.count > max_count:
             self._free(self.after(0, self.count - max_count)[-1].stop - 1)
-        excess = sum(parcel.summary[0] for parcel in self.parcels) - max_bytes if max_bytes else 0
+        excess = sum(parcel.summary.nbytes for parcel in self.parcels) - max_bytes if max_bytes else 0
         while excess > 0 and self.count > 1:
             oldest = self.parcels[0]
             surplus = min(int(np.searchsorted(oldest.weights(), excess)), oldest.count, self.count - 1)
             self._free(oldest.first + surplus - 1)
-            excess -= oldest.summary[0]
+            excess -= oldest.summary.nbytes
         self.dropped += before - self.count
 
     def expire(self, before: int) -> None:
-        if any(parcel.summary[1] < before for parcel in self.parcels):
+        if any(parcel.summary.earliest_end < before for parcel in self.parcels):
             held = self.count
             self.replace(part for parcel in self.parcels for part in parcel.since(before))
             self.dropped += held - self.count
@@ -181,7 +183,7 @@ class Ring:
         self.count = sum(parcel.count for parcel in self.parcels)
 
     def swap(self, stowed: list[Parcel]) -> None:
-        """Takes these copies on disk in place of the same entries in memory."""
+        """Takes these copies on disk in place of the same entries, in memory or in other files."""
         stops = [parcel.stop for parcel in stowed]
         parcels: list[Parcel] = []
         for first, stop in self._runs():
@@ -192,7 +194,6 @@ class Ring:
     def _runs(self) -> list[tuple[int, int]]:
         runs: list[tuple[int, int]] = []
         for parcel in self.parcels:
-            runs.append(
-                (runs.pop()[0] if runs and runs[-1][1] == parcel.first else parcel.first, parcel.stop)
-            )
+            follows = runs and runs[-1][1] == parcel.first
+            runs.append((runs.pop()[0] if follows else parcel.first, parcel.stop))
         return runs

@@ -1,6 +1,5 @@
 """All that a recorder knows. It changes by `apply`, in the same way live and in recovery."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,8 @@ from thinghistory.core.registry import Registry
 from thinghistory.core.ring import Parcel
 from thinghistory.core.source import Source
 from thinghistory.core.table import Array, distinct
-from thinghistory.core.times import DAY, SECOND
+from thinghistory.core.times import SECOND
+from thinghistory.core.used_keys import UsedKeys
 from thinghistory.core.values import ABSENT
 from thinghistory.core.window_feed import WindowFeed
 
@@ -28,7 +28,7 @@ class State:
         self.current = Current()
         self.history = History()
         self.registry = Registry(self.catalog)
-        self.keys: OrderedDict[str, int] = OrderedDict()  # idempotency keys, oldest first
+        self.keys = UsedKeys()
         self.next_order = 0
         self.position = (0, 0)  # in the journal
         self.now = self.wall = 0  # when the recorder was last known to run
@@ -46,7 +46,7 @@ class State:
         return distinct(self.catalog.series.thing[series])
 
     def remembers(self, key: str, now: int) -> bool:
-        return now - self.keys.get(key, now - DAY) < DAY
+        return self.keys.has(key, now)
 
     def apply(self, op: ops.Op) -> None:
         match op:
@@ -70,9 +70,7 @@ class State:
             case ops.DeleteThing():
                 self._delete(op.thing)
             case ops.Remember():
-                while self.keys and not self.remembers(next(iter(self.keys)), op.now):
-                    self.keys.popitem(last=False)
-                self.keys[op.key] = op.now
+                self.keys.add(op.key, op.now)
             case ops.Reopen():
                 self._reopen(op)
 
@@ -112,23 +110,23 @@ class State:
                 feed.resume(op.now)
 
     def save(self) -> dict[str, Any]:
-        """All but the history and the closed entries, in values that later changes leave alone."""
+        """All but the history, the keys and the closed entries, in values that later changes leave alone."""
         current = self.current.samples
         return {
             "catalog": self.catalog.dump(),
             "current": current[np.flatnonzero(current.kind != ABSENT)],
             "registry": self.registry.save(),
-            "keys": list(self.keys.items()),
             "numbers": (self.next_order, *self.position, self.now, self.wall, self.samples),
         }
 
     @classmethod
-    def load(cls, saved: dict[str, Any], history: History, parcels: dict[str, list[Parcel]]) -> "State":
+    def load(
+        cls, saved: dict[str, Any], history: History, keys: UsedKeys, parcels: dict[str, list[Parcel]]
+    ) -> "State":
         self = cls(Catalog.load(saved["catalog"]))
         self.current.put(saved["current"])
-        self.history = history
+        self.history, self.keys = history, keys
         self.registry.restore(saved["registry"], parcels)
-        self.keys.update(saved["keys"])
         self.next_order, file, offset, self.now, self.wall, self.samples = saved["numbers"]
         self.position = file, offset
         return self

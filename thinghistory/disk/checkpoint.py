@@ -8,8 +8,8 @@ import attrs
 
 from thinghistory.core.entries import Entries
 from thinghistory.core.ring import Parcel, Ring
-from thinghistory.disk import backlog, codec, segments, system
-from thinghistory.disk.files import name_of, number_of, storage_errors
+from thinghistory.disk import backlog, codec, key_files, segments, system
+from thinghistory.disk.files import kind_of, name_of, number_of, storage_errors
 from thinghistory.disk.storage import Storage
 
 
@@ -29,11 +29,15 @@ class Checkpoint:
     def __init__(self, storage: Storage, *, final: bool) -> None:
         self._storage, self._files, state = storage, storage.files, storage.state
         self._saved, self._journal = state.save(), state.position[0]
+        self._keys, self._now = state.keys.copy(), state.now
         self._backlogs = [
             _Backlog(each.token if each.persistent else None, each.ring, list(each.ring.parcels))
             for each in state.registry.registrations.values()
             if each.ring.parcels and (each.persistent or not final)
         ]
+        # These backlog files stay until the next checkpoint, whatever becomes of their entries meanwhile. A
+        # clearing may not be synced yet, and a registration that is logged during `write` names the old ones.
+        self._needed: set[str] = set()
         with storage_errors(self._files.path):
             self._mark = storage.log.rotate()
         self._history = state.history = attrs.evolve(state.history, stored=state.history.parts, recent=())
@@ -45,15 +49,22 @@ class Checkpoint:
             purge = settings != storage.settings
             self._history = segments.settle(self._history, self._files, storage.limit, series, purge=purge)
             self._stow()
-            size = self._publish(zlib.compress(codec.encode(self._contents(settings)), 1))
+            stored_keys, newest_keys = key_files.settle(storage.key_files, self._files, self._keys, self._now)
+            keys = {"key_files": [each.save() for each in stored_keys], "newest_keys": newest_keys}
+            size = self._publish(zlib.compress(codec.encode(self._contents(settings) | keys), 1))
         storage.settings, storage.checkpoint_size, storage.stale = settings, size, False
+        storage.key_files = stored_keys
         storage.log.checkpointed(self._mark)
 
     def _stow(self) -> None:
-        if any(isinstance(parcel.source, Entries) for each in self._backlogs for parcel in each.parcels):
-            with self._files.writing(self._files.new_name("backlog")) as writer:
+        parcels = [parcel for each in self._backlogs for parcel in each.parcels]
+        self._needed.update(filter(None, map(backlog.file_of, parcels)))
+        if any(isinstance(parcel.source, Entries) for parcel in parcels):
+            merging = backlog.worth_merging(parcels)
+            with self._files.writing(name := self._files.new_name("backlog")) as writer:
                 for each in self._backlogs:
-                    each.parcels = backlog.stow(writer, each.parcels)
+                    each.parcels = backlog.stow(writer, backlog.fetched(each.parcels, merging))
+            self._needed.add(name)
 
     def _contents(self, settings: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -63,6 +74,7 @@ class Checkpoint:
             "state": self._saved,
             "segments": [part.save() for part in self._history.stored if isinstance(part, segments.Segment)],
             "lost": self._history.lost.slots,
+            "damaged": self._history.damaged.slots,
             "relics": self._history.relics,
             "parcels": [(each.token, each.parcels) for each in self._backlogs if each.token],
         }
@@ -71,8 +83,7 @@ class Checkpoint:
         """The files that it names must be on the disk before it is."""
         path = self._files.path
         with self._files.writing(name := self._files.new_name("unfinished")) as writer:
-            writer.add(payload)
-            writer.add(payload)
+            writer.add_twice(payload)
         system.sync_directory(path)
         system.rename(path / name, path / name_of("checkpoint", number_of(name)))
         system.sync_directory(path)
@@ -91,9 +102,12 @@ class Checkpoint:
         with suppress(OSError):
             names = self._files.names()
             first_kept = {"checkpoint": self._files.names("checkpoint")[-1], "log": self._mark.name}
-            used = self._files.in_use()
+            used = self._files.in_use() | self._needed
             for name in names:
-                kind = name.partition("-")[0]
-                if name < first_kept[kind] if kind in first_kept else kind != "journal" and name not in used:
+                if kind_of(name) in first_kept:
+                    needless = name < first_kept[kind_of(name)]
+                else:
+                    needless = kind_of(name) != "journal" and name not in used
+                if needless:
                     self._files.remove(name)
         self._storage.drop_journals(self._journal)

@@ -3,24 +3,24 @@
 import logging
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from io import BufferedReader, FileIO
 from pathlib import Path
-from typing import Any
 from weakref import WeakValueDictionary
 
 import attrs
 
 from thinghistory.core.errors import StorageError
 from thinghistory.disk import frames, system
+from thinghistory.disk.cache import Cache
 
 logger = logging.getLogger("thinghistory")
 
 ASIDE = "damaged"
-_NAME = re.compile(r"(checkpoint|log|journal|history|backlog|unfinished)-(\d{10})")
-_CACHED = 64
+_NAME = re.compile(r"(checkpoint|log|journal|history|backlog|keys|unfinished)-(\d{10})")
+_DISK_PAGE = 4096
+_CACHED_BYTES = 1 << 24
 
 
 class VanishedError(StorageError):
@@ -50,6 +50,10 @@ def name_of(kind: str, number: int) -> str:
     return f"{kind}-{number:010}"
 
 
+def kind_of(name: str) -> str:
+    return name.partition("-")[0]
+
+
 def number_of(name: str) -> int:
     return int(name.rpartition("-")[2])
 
@@ -59,15 +63,14 @@ class Files:
         self.path = path
         self.damage: dict[str, set[int]] = {}  # offsets by file name
         self.superseded: Callable[[], bool] = lambda: False  # whether another process has moved on
+        self.indexes, self.entries = Cache(_CACHED_BYTES), Cache(_CACHED_BYTES)
         self._next = max(map(number_of, self.names()), default=0) + 1
         self._held: WeakValueDictionary[str, Sealed] = WeakValueDictionary()
-        self._cache: OrderedDict[tuple[str, int], Any] = OrderedDict()
         self._lock = threading.RLock()
 
     def names(self, kind: str = "") -> list[str]:
-        return sorted(
-            p.name for p in self.path.iterdir() if _NAME.fullmatch(p.name) and p.name.startswith(kind)
-        )
+        names = (path.name for path in self.path.iterdir())
+        return sorted(name for name in names if _NAME.fullmatch(name) and name.startswith(kind))
 
     def count_from(self, number: int) -> None:
         self._next = max(self._next, number)
@@ -105,16 +108,6 @@ class Files:
         with self._lock:
             return set(self._held)
 
-    def cached(self, name: str, offset: int, load: Callable[[], Any]) -> Any:
-        with self._lock:
-            value = self._cache.pop((name, offset), None)
-        value = load() if value is None else value
-        with self._lock:
-            self._cache[name, offset] = value
-            while len(self._cache) > _CACHED or sum(key[0][0] == "b" for key in self._cache) > 8:
-                self._cache.popitem(last=False)
-        return value
-
     def report(self, name: str, offset: int) -> None:
         with self._lock:
             if offset not in self.damage.setdefault(name, set()):
@@ -124,19 +117,17 @@ class Files:
     def damages(self) -> list[Damage]:
         """What has been found in the files in use."""
         with self._lock:
-            return [
-                Damage(name, at) for name, offsets in sorted(self.damage.items()) for at in sorted(offsets)
-            ]
+            return [Damage(name, at) for name in sorted(self.damage) for at in sorted(self.damage[name])]
 
     def set_aside(self) -> list[Damage]:
-        names = (path.name.rpartition("@") for path in sorted((self.path / ASIDE).glob("*@*")))
-        return [
-            Damage(f"{ASIDE}/{name}@{offset}", int(offset)) for name, _, offset in names if offset.isdigit()
-        ]
+        offsets = {path.name: path.name.rpartition("@")[2] for path in (self.path / ASIDE).glob("*@*")}
+        return [Damage(f"{ASIDE}/{name}", int(at)) for name, at in sorted(offsets.items()) if at.isdigit()]
 
     def remove(self, name: str) -> None:
         """A damaged file is set aside instead. One that cannot go now, as on Windows while someone has it
         open, goes after a later checkpoint."""
+        self.indexes.forget(name)
+        self.entries.forget(name)
         with suppress(OSError):
             if name in self.damage and (self.path / name).exists():
                 (self.path / ASIDE).mkdir(exist_ok=True)
@@ -183,6 +174,10 @@ class Sealed:
             self.files.report(self.name, offset)
         return payload
 
+    def read_either(self, offset: int, length: int, size: int) -> memoryview | None:
+        """The payload that `add_twice` wrote last in a file of that size, unless both copies are damaged."""
+        return self.read(offset, length) or self.read(size - length, length)
+
 
 @attrs.define
 class Writer:
@@ -196,3 +191,11 @@ class Writer:
         system.write(self._file, offset, framed)
         self.size += len(framed)
         return offset, len(framed)
+
+    def add_twice(self, payload: bytes) -> tuple[int, int]:
+        """For what one damaged spot must not take: a frame of zeros moves the second copy to a page of its
+        own. Gives the first one's offset and length."""
+        first = self.add(payload)
+        self.add(bytes(-(self.size + frames.OVERHEAD) % _DISK_PAGE))
+        self.add(payload)
+        return first

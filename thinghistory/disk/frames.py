@@ -11,7 +11,7 @@ from pathlib import Path
 
 from thinghistory.core.errors import StorageError
 
-VERSION = 1
+VERSION = 2
 _MAGIC, _MARK = b"THNGHIST", b"\xd7THF"
 _FRAME = struct.Struct("<4sII")
 OVERHEAD = _FRAME.size
@@ -25,16 +25,17 @@ def file_header(version: int = VERSION) -> bytes:
 HEADER = file_header()
 
 
-def check_version(data: bytes, path: Path) -> bool:
-    """Whether the file's header is sound. Refuses a file of a newer format."""
+def version_of(data: bytes) -> int | None:
+    """A file's format, or None if its header is not sound."""
     version = int.from_bytes(data[8:12], "little")
-    if data[: len(HEADER)] != file_header(version):
-        return False
-    if version > VERSION:
+    return version if data.startswith(file_header(version)) else None
+
+
+def refuse_newer(data: bytes, path: Path) -> None:
+    if (version := version_of(data)) and version > VERSION:
         raise StorageError(
             f"{path} has format {version}, and this thinghistory reads up to {VERSION}: upgrade it"
         )
-    return True
 
 
 def _checksum(payload: bytes | memoryview, offset: int) -> int:
@@ -51,11 +52,8 @@ def unframe(data: bytes, at: int, offset: int) -> memoryview | None:
         return None
     mark, length, checksum = _FRAME.unpack_from(data, at)
     payload = memoryview(data)[at + OVERHEAD : at + OVERHEAD + length]
-    return (
-        payload
-        if (mark, len(payload)) == (_MARK, length) and _checksum(payload, offset) == checksum
-        else None
-    )
+    sound = mark == _MARK and len(payload) == length and _checksum(payload, offset) == checksum
+    return payload if sound else None
 
 
 def scan(data: bytes) -> Iterator[tuple[int, int, memoryview | None]]:

@@ -32,9 +32,9 @@ class Reading:
             self.files = files = open_files(path)
             self._signature = self._sign()
             self.image = Image.of(files)
+            checkpoint = list(self.image.checkpoint)
+            files.superseded = lambda: files.names("checkpoint")[-1:] != checkpoint
             self.found: Recovered = recover(files, self.image)
-        checkpoint = list(self.image.checkpoint)
-        files.superseded = lambda: files.names("checkpoint")[-1:] != checkpoint
         for segment in self.found.state.history.stored[-_PINNED:]:
             if isinstance(segment, Segment):
                 segment.file.pin()
@@ -55,15 +55,17 @@ class Reading:
         with storage_errors(self.files.path):
             return self._sign() != self._signature
 
-    def stowed(self) -> list[Stowed]:
-        rings = (registration.ring for registration in self.found.state.registry.registrations.values())
-        return [
-            parcel.source for ring in rings for parcel in ring.parcels if isinstance(parcel.source, Stowed)
+    def sealed_sizes(self) -> dict[str, int]:
+        """The files in use that are written once, by name, with the least size that each must have."""
+        state = self.found.state
+        rings = (registration.ring for registration in state.registry.registrations.values())
+        sources = (parcel.source for ring in rings for parcel in ring.parcels)
+        ends = [
+            (source.name, source.offset + source.length) for source in sources if isinstance(source, Stowed)
         ]
-
-    def sealed_names(self) -> list[str]:
-        segments = {part.file.name for part in self.found.state.history.stored if isinstance(part, Segment)}
-        return sorted(segments | {source.name for source in self.stowed()})
+        ends += [(part.file.name, part.nbytes) for part in state.history.stored if isinstance(part, Segment)]
+        ends += [(each.file.name, each.size) for each in self.found.key_files]
+        return dict(sorted(ends))
 
     def contents(self, name: str) -> bytes | None:
         try:
@@ -103,6 +105,10 @@ def _nested(directory: Path) -> list[Path]:
     return [path for path in inner if any(path.glob("checkpoint-*"))]
 
 
+def _within(folder: str, damage: list[Damage]) -> list[Damage]:
+    return [Damage(f"{folder}/{each.file}", each.offset) for each in damage]
+
+
 def verify(directory: str | os.PathLike[str]) -> Verification:
     """Checks every frame of every file in use, and that the state can be rebuilt. It changes nothing."""
     checked: dict[str, list[Damage]] = {}
@@ -110,32 +116,26 @@ def verify(directory: str | os.PathLike[str]) -> Verification:
         found = retried(lambda: _verify(Reading(path), checked))
         for inner in _nested(path):
             more = verify(inner)
-            damage, aside = (
-                [Damage(f"{inner.name}/{d.file}", d.offset) for d in each]
-                for each in (more.damage, more.set_aside)
-            )
             found = Verification(
-                found.files + more.files, found.samples, found.damage + damage, found.set_aside + aside
+                found.files + more.files,
+                found.samples,
+                found.damage + _within(inner.name, more.damage),
+                found.set_aside + _within(inner.name, more.set_aside),
             )
     return found
 
 
 def _verify(reading: Reading, checked: dict[str, list[Damage]]) -> Verification:
     """`checked` has the sealed files that an earlier attempt got through."""
-    files, names, history = reading.files, reading.sealed_names(), reading.found.state.history
-    lengths = {part.file.name: part.nbytes for part in history.stored if isinstance(part, Segment)}
-    lengths |= {
-        source.name: source.offset + source.length
-        for source in sorted(reading.stowed(), key=lambda s: s.offset)
-    }
-    for name in (name for name in names if name not in checked):
+    files, sizes, history = reading.files, reading.sealed_sizes(), reading.found.state.history
+    for name in (name for name in sizes if name not in checked):
         data = reading.contents(name) or b""
         sound_frames(files, name, data)
-        if len(data) < lengths[name]:
+        if len(data) < sizes[name]:
             files.report(name, len(data))
         checked[name] = [damage for damage in files.damages() if damage.file == name]
-    damage = {*files.damages(), *(damage for name in names for damage in checked[name])}
-    count = len(names) + sum(map(len, attrs.astuple(reading.image, recurse=False)))
+    damage = {*files.damages(), *(damage for name in sizes for damage in checked[name])}
+    count = len(sizes) + sum(map(len, attrs.astuple(reading.image, recurse=False)))
     samples = sum(part.samples for part in history.parts)
     return Verification(count, samples, sorted(damage, key=attrs.astuple), files.set_aside())
 
@@ -157,9 +157,8 @@ def backup(directory: str | os.PathLike[str], target: str | os.PathLike[str]) ->
         for inner in _nested(source):
             backup(inner, copy / inner.name)
         _copy_store(source, copy)
-        for name, data in (
-            image.journals | image.logs | image.checkpoint
-        ).items():  # it opens only with the last
+        changing = image.journals | image.logs | image.checkpoint  # the copy opens only with the last
+        for name, data in changing.items():
             _save(copy / name, data)
         system.sync_directory(copy)
 
@@ -167,7 +166,7 @@ def backup(directory: str | os.PathLike[str], target: str | os.PathLike[str]) ->
 def _copy_sealed(reading: Reading, copy: Path) -> Image:
     """The newest first, since the writer may merge them. An earlier attempt's copies count."""
     copy.mkdir(parents=True, exist_ok=True)
-    names = reading.sealed_names()
+    names = list(reading.sealed_sizes())
     for name in reversed(names):
         if not (copy / name).exists() and (data := reading.contents(name)) is not None:
             _save(copy / name, data)

@@ -6,7 +6,7 @@ there is still room for the values that were accepted, and for polling and clear
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from io import FileIO
 
@@ -18,6 +18,8 @@ from thinghistory.core.catalog import Define
 from thinghistory.core.errors import StorageError
 from thinghistory.disk import codec, frames, system
 from thinghistory.disk.files import Files, storage_errors
+from thinghistory.disk.replay import Frame
+from thinghistory.disk.trail import Trail
 
 LEAST_RESERVE = 1 << 14
 _GROWTH = 1 << 18
@@ -34,11 +36,14 @@ def _pieces(op: ops.Op) -> Iterator[ops.Op]:
         for number, data in enumerate(records.pieces(op.data, PAGE_ROWS)):
             left -= len(data)
             position = op.position and (op.position[0], op.position[1] - left)
-            yield attrs.evolve(
-                op, data=data, first_order=op.first_order + number * PAGE_ROWS, position=position
-            )
+            first_order = op.first_order + number * PAGE_ROWS
+            yield attrs.evolve(op, data=data, first_order=first_order, position=position)
     else:
         yield op
+
+
+def _outdated_by(new: ops.Positions, old: ops.Op) -> bool:
+    return isinstance(old, ops.Positions) and old.token == new.token
 
 
 @attrs.frozen
@@ -66,10 +71,14 @@ class Log:
         self._new_file = False
         self._owed: list[ops.Op] = []
         self._echoes: deque[tuple[int, bytes]] = deque()
+        self._trail = Trail()
         self._lock, self._sync_lock = threading.RLock(), threading.Lock()
 
-    def resume(self, names: Sequence[str], end: int) -> None:
-        """Goes on at `end` in the last of these files. A killed writer may have left any of them unsynced."""
+    def resume(self, names: Sequence[str], end: int, logged: Iterable[ops.Op]) -> None:
+        """Goes on at `end` in the last of these files, whose frames hold the operations `logged`. A killed
+        writer may have left any of them unsynced."""
+        for op in logged:
+            self._trail.add(op)
         *self._retired, self._file = (FileIO(self._files.path / name, "r+") for name in names)
         self._end, self._allocated = end, self._file.seek(0, 2)
         self.usable = self._new_file = True
@@ -96,20 +105,22 @@ class Log:
             try:
                 self._append([op], 0)
             except StorageError:
-                token = op.token if isinstance(op, ops.Positions) else None
-                self._owed = [
-                    o for o in self._owed if not (isinstance(o, ops.Positions) and o.token == token)
-                ]
+                if isinstance(op, ops.Positions):
+                    self._owed = [owed for owed in self._owed if not _outdated_by(op, owed)]
                 self._owed.append(op)
 
     def _write(self, transaction: Sequence[ops.Op], spare: int) -> None:
         pieces = [piece for op in transaction for piece in _pieces(op)]
         if not pieces:
             return
-        file, at, echoes = self._usable_file(), self._end, []
+        file, at, echoes, trail = self._usable_file(), self._end, [], self._trail.copy()
         try:
             for number, piece in enumerate(pieces, 1):
-                payload = codec.encode([self.serial + number, self.synced, number < len(pieces), piece])
+                more = number < len(pieces)
+                payload = codec.encode(
+                    Frame(self.serial + number, self.synced, more, piece, trail.stretches())
+                )
+                trail.add(piece)
                 if isinstance(piece, _VITAL):
                     echoes.append(payload)
                 at = self._put(file, at, [payload] * (1 + isinstance(piece, _VITAL)), spare)
@@ -118,6 +129,7 @@ class Log:
         except BaseException:
             self._undo(file)
             raise
+        self._trail = trail
         self._echoes.extend((at + _ECHO_DISTANCE, payload) for payload in echoes)
         self.folds += any(isinstance(op, ops.Records | ops.Extend) for op in transaction)
         self.size, self._end, self.serial = self.size + at - self._end, at, self.serial + len(pieces)
@@ -205,6 +217,7 @@ class Log:
             self._file, self._end, self._new_file = file, len(frames.HEADER), True
             self._allocated, self._dirty_to = self._end + self.reserve, 0
             self._echoes.clear()
+            self._trail.restart()
             return Mark(name, self.serial, self.size, self.folds, tuple(self._owed), self.usable)
 
     def checkpointed(self, mark: Mark) -> None:

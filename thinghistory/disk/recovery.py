@@ -10,15 +10,21 @@ from typing import Any
 import attrs
 
 from thinghistory.core import ops, records
+from thinghistory.core.catalog import Catalog
+from thinghistory.core.damage import everywhere
 from thinghistory.core.errors import StorageError
 from thinghistory.core.history import History
 from thinghistory.core.spans import Spans
 from thinghistory.core.state import State
-from thinghistory.disk import codec, frames
+from thinghistory.core.times import EARLIEST, SECOND
+from thinghistory.core.used_keys import UsedKeys
+from thinghistory.disk import codec, frames, key_files
 from thinghistory.disk.backlog import Stowed
 from thinghistory.disk.files import Files, VanishedError, number_of
+from thinghistory.disk.key_files import KeyFile
 from thinghistory.disk.replay import Replay, replay
 from thinghistory.disk.segments import Segment
+from thinghistory.disk.trail import span_of
 
 ATTEMPTS = 20
 
@@ -50,7 +56,7 @@ def _read(files: Files, names: list[str]) -> dict[str, bytes]:
             contents[name] = (files.path / name).read_bytes()
         except FileNotFoundError:
             continue  # the writer is done with it
-        frames.check_version(contents[name], files.path / name)
+        frames.refuse_newer(contents[name], files.path / name)
     return contents
 
 
@@ -63,6 +69,7 @@ class Recovered:
     tail: list[ops.Records]  # applied to the state, but not in the log
     synced: int  # the checkpoint's serial
     checkpoint_size: int
+    key_files: list[KeyFile]
 
 
 def recover(files: Files, image: Image) -> Recovered:
@@ -72,34 +79,75 @@ def recover(files: Files, image: Image) -> Recovered:
     [(name, data)] = image.checkpoint.items()
     saved = _checkpoint(files, name, data, makers)
     segments = tuple(Segment(files.sealed(file), *rest) for file, *rest in saved["segments"])
-    history = History(segments, (), Spans(saved["lost"]), saved["relics"])
-    state = State.load(saved["state"], history, dict(saved["parcels"]))
+    history = History(segments, (), Spans(saved["lost"]), saved["relics"], Spans(saved["damaged"]))
+    stored_keys = [KeyFile(files.sealed(file), *rest) for file, *rest in saved["key_files"]]
+    keys = key_files.load(stored_keys, saved["newest_keys"])
+    state = State.load(saved["state"], history, keys, dict(saved["parcels"]))
     logs = {name: data for name, data in image.logs.items() if name >= saved["log"]}
     log = replay(logs, saved["serial"], makers)
     for damage in log.damage:
         files.report(damage.file, damage.offset)
-    for op in log.ops():
-        state.apply(op)
+    _apply(log, state)
     tail = _adopt(state, image.journals)
     files.count_from(state.position[0] + 1)
-    return Recovered(state, saved["settings"], log, list(logs), tail, saved["serial"], len(data))
+    return Recovered(state, saved["settings"], log, list(logs), tail, saved["serial"], len(data), stored_keys)
+
+
+def _apply(log: Replay, state: State) -> None:
+    """Also notes in the history where damage may have taken values."""
+    spans = []
+    for op in log.ops():
+        if log.missing and _lacks_definitions(op, state.catalog) and (span := span_of(op)):
+            spans.append(span)
+        state.apply(op)
+    for stretch in log.missing:
+        if stretch is None:
+            spans.append((EARLIEST, max([state.wall, *(part.end for part in state.history.parts)])))
+        elif stretch.seconds:
+            spans.append((stretch.start * SECOND, (stretch.start + stretch.seconds) * SECOND))
+    for start, end in spans:
+        state.history = state.history.harmed(everywhere(len(state.catalog.thing_names), start, end))
+
+
+def _lacks_definitions(op: ops.Op, catalog: Catalog) -> bool:
+    """Whether it has values that cannot be told whose they are, since damage took every copy of that."""
+    if isinstance(op, ops.Records):
+        return records.sound_part(op.data, catalog) != op.data
+    blocks = op.blocks if isinstance(op, ops.Extend) else []
+    return any(
+        b.series.max() >= catalog.series_count or not catalog.series.live[b.series].all() for b in blocks
+    )
 
 
 def _checkpoint(
     files: Files, name: str, data: bytes, makers: dict[str, Callable[..., Any]]
 ) -> dict[str, Any]:
-    """It is written twice in its file."""
-    copies = [payload for _, _, payload in sound_frames(files, name, data)]
+    """It is written twice in its file, with zeros between."""
+    copies = [payload for _, _, payload in sound_frames(files, name, data) if any(payload)]
     if not copies:
         raise StorageError(
             f"{files.path / name} is damaged in both its copies: restore the directory from a backup"
         )
-    return dict(codec.decode(zlib.decompress(copies[0]), makers))
+    saved: dict[str, Any] = codec.decode(zlib.decompress(copies[0]), makers)
+    return saved if "key_files" in saved else _from_format_1(saved)
+
+
+def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    keys = UsedKeys()
+    for key, used in saved["state"]["keys"]:
+        keys.add(key, used)
+    return saved | {
+        "key_files": [],
+        "newest_keys": keys.records(EARLIEST),
+        "damaged": Spans().slots,
+        "segments": [[*rest, size, size - 2 * length, length] for *rest, size, length in saved["segments"]],
+    }
 
 
 def sound_frames(files: Files, name: str, data: bytes) -> list[tuple[int, int, memoryview]]:
     """The frames of a file that was written whole. Anything else in it is reported as damage."""
-    if not frames.check_version(data, files.path / name):
+    frames.refuse_newer(data, files.path / name)
+    if not frames.version_of(data):
         files.report(name, 0)
     sound = []
     for start, end, payload in frames.scan(data):

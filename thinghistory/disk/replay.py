@@ -5,17 +5,34 @@ power cut any unsynced page may be missing, so the log ends at the first missing
 to have been synced, or is garbled rather than unwritten, it is damage, and the frames after it count.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from itertools import groupby
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count, groupby
+from typing import Any, NamedTuple
 
 import attrs
 
 from thinghistory.core import ops
 from thinghistory.disk import codec, frames
 from thinghistory.disk.files import Damage
+from thinghistory.disk.trail import Stretch
 
 _SECTOR = bytes(512)
+
+
+class Frame(NamedTuple):
+    serial: int
+    synced: int  # the last serial that was known to be on disk
+    more: bool  # whether the transaction goes on
+    op: ops.Op
+    trail: Sequence[Stretch] = ()  # format 1 has none
+
+
+class _Gap(NamedTuple):
+    """Bytes that are no sound frame."""
+
+    damage: Damage
+    unwritten: bool  # whether it looks so
+    after: int  # the last serial before it
 
 
 @attrs.define
@@ -23,6 +40,7 @@ class Replay:
     serial: int  # of the last frame that counts
     transactions: list[list[ops.Op]] = attrs.Factory(list)
     damage: list[Damage] = attrs.Factory(list)
+    missing: list[Stretch | None] = attrs.Factory(list)  # what is known of each run of damaged frames
     clean: bool = False  # whether appending can go on at `end` in the last file
     end: int = len(frames.HEADER)
     size: int = 0
@@ -38,44 +56,55 @@ class Replay:
 
 def replay(logs: Mapping[str, bytes], after: int, makers: Mapping[str, Callable[..., Any]]) -> Replay:
     """The operations in these files, in order, that follow the serial `after`."""
-    result, found, synced = Replay(after), dict[int, tuple[bool, ops.Op]](), after
-    gaps: list[tuple[Damage, bool, int]] = []  # with whether it looks unwritten, and the serial before it
-    latest = after
+    result, found, gaps = Replay(after), dict[int, Frame](), list[_Gap]()
+    synced = latest = after
     for name, data in logs.items():
         result.end = len(frames.HEADER)
-        if not data.startswith(frames.HEADER):
-            gaps.append((Damage(name, 0), len(data) < len(frames.HEADER) or not data[0], latest))
+        if not frames.version_of(data):
+            gaps.append(_Gap(Damage(name, 0), len(data) < len(frames.HEADER) or not data[0], latest))
         for start, end, payload in frames.scan(data):
             if payload is not None:
-                serial, mark, more, op = codec.decode(payload, makers)
-                found.setdefault(serial, (more, op))
+                frame = Frame(*codec.decode(payload, makers))
+                found.setdefault(frame.serial, frame)
                 result.end, result.size = end, result.size + end - start
-                synced, latest = max(synced, mark), max(latest, serial)
+                synced, latest = max(synced, frame.synced), max(latest, frame.serial)
             elif end < len(data) or data.count(0, start) < end - start:
                 unwritten = not data[start] or data.find(_SECTOR, start, end) >= 0
-                gaps.append((Damage(name, start), unwritten, latest))
-    suspects = [(damage, unwritten) for damage, unwritten, before in gaps if before >= synced]
-    torn = not suspects or any(unwritten for _, unwritten in suspects)
+                gaps.append(_Gap(Damage(name, start), unwritten, latest))
+    suspects = [gap for gap in gaps if gap.after >= synced]
+    torn = not suspects or any(gap.unwritten for gap in suspects)
     _gather(result, found, latest, synced if torn else latest)
     result.damage = [
-        damage
-        for damage, unwritten, before in gaps
-        if before < synced or (not unwritten and (before < result.serial or not damage.offset))
+        gap.damage
+        for gap in gaps
+        if gap.after < synced or (not gap.unwritten and (gap.after < result.serial or not gap.damage.offset))
     ]
-    result.clean = bool(logs) and not gaps and result.serial == latest
     if not result.damage and len(found) < result.serial - after:
-        result.damage, result.clean = [Damage(next(iter(logs)), result.end)], False
+        result.damage = [Damage(next(iter(logs)), result.end)]
+    of_this_format = bool(logs) and all(data.startswith(frames.HEADER) for data in logs.values())
+    result.clean = of_this_format and not (gaps or result.damage) and result.serial == latest
     return result
 
 
-def _gather(result: Replay, found: dict[int, tuple[bool, ops.Op]], latest: int, sure: int) -> None:
+def _gather(result: Replay, found: dict[int, Frame], latest: int, sure: int) -> None:
     """Takes whole transactions, up to the first frame after `sure` that is missing."""
     transaction: list[ops.Op] = []
-    for serial in range(result.serial + 1, latest + 1):
-        if serial not in found and serial > sure:
+    first = result.serial + 1
+    for serial in range(first, latest + 1):
+        if frame := found.get(serial):
+            transaction.append(frame.op)
+        elif serial > sure:
             break
-        more, op = found.get(serial, (True, None))
-        transaction += [op] if op is not None else []
-        if not more or (serial == sure < latest and serial not in found):
+        elif serial == first or serial - 1 in found:
+            result.missing.append(_stretch_from(serial, found))
+        ends_transaction = not frame.more if frame else serial == sure
+        if ends_transaction:
             result.transactions.append(transaction)
             result.serial, transaction = serial, []
+
+
+def _stretch_from(serial: int, found: dict[int, Frame]) -> Stretch | None:
+    """The shortest stretch in the next sound frame that reaches back to this missing one."""
+    witness = next(found[later] for later in count(serial) if later in found)
+    stretches = (Stretch(*each) for each in witness.trail)
+    return next((each for each in stretches if each.frames >= witness.serial - serial), None)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
 from thinghistory.core.block import Block, join
+from thinghistory.core.damage import everywhere
 from thinghistory.core.history import (
     History,
     MemoryPart,
@@ -17,26 +18,39 @@ from thinghistory.core.history import (
     no_index,
     split_by_arrival,
 )
-from thinghistory.core.table import Array, Table, distinct
+from thinghistory.core.table import Array, Table
 from thinghistory.disk import codec
+from thinghistory.disk.cache import Place
 from thinghistory.disk.compression import compress_page, compress_table, expand_page, expand_table
 from thinghistory.disk.files import Files, Sealed
 
 _FAN_IN = 4
+_EMPTY_INDEX = 2000  # bytes of objects around the arrays
+
+
+class _Contents(NamedTuple):
+    extents: Table
+    places: Array  # each page's offset and length
+
+    @property
+    def nbytes(self) -> int:
+        return (
+            _EMPTY_INDEX + self.places.nbytes + sum(column.nbytes for column in vars(self.extents).values())
+        )
 
 
 class Segment(Part):
     """Page frames, and then the index twice. Only what is needed to skip a segment is kept in memory."""
 
     def __init__(
-        self, file: Sealed, start: int, end: int, samples: int, nbytes: int, index_length: int
+        self, file: Sealed, start: int, end: int, samples: int, nbytes: int, index_at: int, index_length: int
     ) -> None:
         self.file, self.start, self.end, self.samples, self.nbytes = file, start, end, samples, nbytes
-        self._index_length = index_length
+        self._index_place = index_at, index_length
         self._damaged: dict[int, Table] = {}
 
     def save(self) -> list[Any]:
-        return [self.file.name, self.start, self.end, self.samples, self.nbytes, self._index_length]
+        return [self.file.name, self.start, self.end, self.samples, self.nbytes, *self._index_place]
 
     @classmethod
     def write(cls, files: Files, blocks: Sequence[Block]) -> "Segment":
@@ -44,25 +58,24 @@ class Segment(Part):
         with files.writing(files.new_name("history")) as writer:
             places = np.array([writer.add(codec.encode(compress_page(page))) for page in pages])
             index = index_of(pages)
-            payload = codec.encode([compress_table(index), places])
-            (_, length), _ = writer.add(payload), writer.add(payload)
+            index_place = writer.add_twice(codec.encode([compress_table(index), places]))
         extent = int(index.start.min()), int(index.end.max()), int(index.samples.sum())
-        return cls(writer.sealed, *extent, writer.size, length)
+        return cls(writer.sealed, *extent, writer.size, *index_place)
 
-    def _contents(self) -> tuple[Table, Array]:
-        return self.file.files.cached(self.file.name, 0, self._load_contents)  # type: ignore[no-any-return]
+    def _contents(self) -> _Contents:
+        found = self.file.files.indexes.get(Place(self.file.name, 0), self._load_contents)
+        return found or _Contents(no_index(), np.empty((0, 2), np.int64))
 
-    def _load_contents(self) -> tuple[Table, Array]:
-        for copies in (2, 1):
-            if payload := self.file.read(self.nbytes - copies * self._index_length, self._index_length):
-                index, places = codec.decode(payload)
-                return expand_table(index), places
+    def _load_contents(self) -> _Contents | None:
+        if payload := self.file.read_either(*self._index_place, self.nbytes):
+            index, places = codec.decode(payload)
+            return _Contents(expand_table(index), places)
         self.unreadable = True
-        return no_index(), np.empty((0, 2), np.int64)
+        return None
 
     @property
     def index(self) -> Table:
-        return self._contents()[0]
+        return self._contents().extents
 
     def pages(self, numbers: Sequence[int], series: Array | None) -> Iterator[Block]:
         index, places = self._contents()
@@ -89,9 +102,7 @@ class _Settling:
     def run(self, limit: int, purge: bool) -> History:
         segments = [part for part in self.history.stored if isinstance(part, Segment)]
         if purge:
-            segments = [
-                new for old in segments for new in (self._rewrite([old]) if self._has_deleted(old) else [old])
-            ]
+            segments = [new for old in segments for new in self._purged(old)]
         fresh = [part for part in self.history.stored if isinstance(part, MemoryPart)]
         pieces = ceil(sum(part.nbytes for part in fresh) / min(max(limit // 4, 1 << 16), 1 << 25))
         segments += self._rewrite(fresh, pieces)
@@ -104,27 +115,19 @@ class _Settling:
             self.history = self.history.losing(blocks)
         return attrs.evolve(self.history, stored=tuple(segments))
 
-    def _has_deleted(self, segment: Segment) -> bool:
-        return not self.series.live[segment.index.low].all()
+    def _purged(self, segment: Segment) -> list[Segment]:
+        return [segment] if self.series.live[segment.index.low].all() else self._rewrite([segment])
 
     def _take(self, parts: Sequence[Part]) -> list[Block]:
         """The samples of parts that are going away. What damage has cost them is noted as lost."""
-        blocks = [
-            b
-            for part in parts
-            for block in part.everything()
-            for b in block.pick(self.series.live[block.series])
-        ]
-        holes = [hole for part in parts for hole in part.holes]
-        for part in (part for part in parts if part.unreadable):
-            things = distinct(self.series.thing)
-            holes.append(
-                Table(
-                    thing=things, start=np.full(len(things), part.start), end=np.full(len(things), part.end)
-                )
-            )
-        if holes:
-            self.history = self.history.losing([], holes)
+        held = (block for part in parts for block in part.everything())
+        blocks = [live for block in held for live in block.pick(self.series.live[block.series])]
+        for part in parts:
+            if part.unreadable:
+                thing_count = int(self.series.thing.max()) + 1
+                self.history = self.history.harmed(everywhere(thing_count, part.start, part.end))
+            for hole in part.holes:
+                self.history = self.history.harmed(hole)
         return blocks
 
     def _rewrite(self, parts: Sequence[Part], pieces: int = 1) -> list[Segment]:

@@ -17,6 +17,7 @@ from thinghistory.core.ring import Parcel
 from thinghistory.core.state import State
 from thinghistory.disk import backlog, frames, system
 from thinghistory.disk.files import Files, number_of, storage_errors
+from thinghistory.disk.key_files import KeyFile
 from thinghistory.disk.log import LEAST_RESERVE, Log
 from thinghistory.disk.recovery import Image, recover
 
@@ -38,7 +39,7 @@ class Storage:
             # A newer format is refused before anything is touched.
             for name in self.files.names("checkpoint"):
                 with suppress(FileNotFoundError), (path / name).open("rb") as file:
-                    frames.check_version(file.read(len(frames.HEADER)), path / name)
+                    frames.refuse_newer(file.read(len(frames.HEADER)), path / name)
             self.log = Log(self.files, 0, 0)
             self._lock = _lock(path)
             try:
@@ -50,15 +51,17 @@ class Storage:
     def _open(self, settings: dict[str, Any], defaults: dict[str, Any]) -> None:
         self.files = Files(self.files.path)
         self.log, self.state, self.checkpoint_size = Log(self.files, 0, 0), State(), 0
+        self.key_files: list[KeyFile] = []
         self.settings, stored, image = defaults | settings, {}, Image.of(self.files)
         logged = (any(log[len(frames.HEADER) :]) for log in image.logs.values())
         if image.checkpoint or self.files.names("history") or any(logged):
             found = recover(self.files, image)
             self.state, stored, self.checkpoint_size = found.state, found.settings, found.checkpoint_size
             self.settings, self.log = stored | settings, Log(self.files, found.log.serial, found.synced)
+            self.key_files = found.key_files
             self.log.size, self.log.folds = found.log.size, len(found.log.transactions)
             if found.log.clean:
-                self.log.resume(found.log_names, found.log.end)
+                self.log.resume(found.log_names, found.log.end, chain.from_iterable(found.log.transactions))
             for op in found.tail:
                 self.log.append_or_owe(op)
         self.state.largest_merge = 1 << 22  # a checkpoint merges the rest, on its own thread

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from thinghistory.core.errors import StorageError
 from thinghistory.core.times import LATEST
-from thinghistory.disk.inspection import Reading
+from thinghistory.disk.inspection import Reading, retried
 from thinghistory.disk.storage import default_limit
 from thinghistory.recording.clock import Clock
 from thinghistory.recording.engine import Engine, closed_error
@@ -12,7 +12,7 @@ from thinghistory.recording.engine import Engine, closed_error
 
 class Observer(Engine):
     def __init__(self, clock: Clock, path: Path) -> None:
-        self.reading = Reading(path)
+        self.reading = retried(lambda: Reading(path))
         super().__init__(clock, None, self.reading.found.settings["history_limit"] or default_limit(path), 0)
         self.state = self.reading.found.state
 
@@ -20,13 +20,13 @@ class Observer(Engine):
         if self.closed:
             raise closed_error()
         if self.reading.outdated():
-            self.reading = Reading(self.reading.files.path)
+            self.reading = retried(lambda: Reading(self.reading.files.path))
             self.state = self.reading.found.state
 
     def check(self) -> None:
-        raise (
-            closed_error() if self.closed else StorageError(f"{self.reading.files.path} was opened read-only")
-        )
+        if self.closed:
+            raise closed_error()
+        raise StorageError(f"{self.reading.files.path} was opened read-only")
 
     def step(self) -> None:
         """Closing windows is the writer's job."""
