@@ -145,11 +145,10 @@ class History:
             recent = (*recent[:-count], merged)
         return attrs.evolve(self, recent=recent)
 
-    def losing(self, blocks: Sequence[Block], holes: Sequence[Table] = ()) -> "History":
-        """Notes that these samples are gone."""
+    def losing(self, blocks: Sequence[Block]) -> "History":
+        """Notes that these samples are evicted."""
         lost = self.lost.copy()
-        extents = no_index(), *holes, *map(Block.extents, blocks)
-        lost.add(Table.concat([each.only("thing", "start", "end") for each in extents]))
+        lost.add(Table.concat([no_index(), *map(Block.extents, blocks)]))
         lasts = samples_of(map(Block.last_rows, blocks))
         return attrs.evolve(self, lost=lost, relics=latest(Table.concat([self.relics, lasts])))
 
