@@ -119,6 +119,13 @@ class State:
             "numbers": (self.next_order, *self.position, self.now, self.wall, self.samples),
         }
 
+    def copy(self) -> "State":
+        """With the persistent registrations only. Changing either leaves the other alone."""
+        parcels = {token: list(each.ring.parcels) for token, each in self.registry.registrations.items()}
+        other = State.load(self.save(), self.history, self.keys.copy(), parcels)
+        other.registry.late = self.registry.late
+        return other
+
     @classmethod
     def load(
         cls, saved: dict[str, Any], history: History, keys: UsedKeys, parcels: dict[str, list[Parcel]]

@@ -15,6 +15,8 @@ from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.ring import Parcel
 from thinghistory.core.table import Array, Table, is_nones
 
+Makers = Mapping[str, Callable[..., Any]]  # by class name
+
 
 def _array(dtype: str, shape: list[int], data: Any, base: int | None = None) -> Array:
     if base is not None:
@@ -41,7 +43,7 @@ def _plain_array(array: Array) -> dict[str, Any]:
     return {"dtype": array.dtype.str, "shape": array.shape, "data": data} | extra
 
 
-_MAKERS: dict[str, Callable[..., Any]] = {
+_MAKERS: Makers = {
     "Array": _array,
     "Table": Table,
     "HistoryParameters": HistoryParameters,
@@ -64,7 +66,7 @@ def encode(value: Any) -> bytes:
     return msgpack.packb(value, default=_plain)
 
 
-def decode(payload: bytes | memoryview, makers: Mapping[str, Callable[..., Any]] | None = None) -> Any:
+def decode(payload: bytes | memoryview, makers: Makers | None = None) -> Any:
     """`makers` adds the classes that belong to a directory."""
     known = {**_MAKERS, **makers} if makers else _MAKERS
     return msgpack.unpackb(payload, object_hook=lambda map: known[map.pop("$")](**map) if "$" in map else map)

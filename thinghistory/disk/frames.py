@@ -56,9 +56,9 @@ def unframe(data: bytes, at: int, offset: int) -> memoryview | None:
     return payload if sound else None
 
 
-def scan(data: bytes) -> Iterator[tuple[int, int, memoryview | None]]:
-    """A whole file after its header as (start, end, payload). An unsound stretch has no payload."""
-    done = at = len(HEADER)
+def scan(data: bytes, start: int = len(HEADER)) -> Iterator[tuple[int, int, memoryview | None]]:
+    """A file from `start` on, as (start, end, payload). An unsound stretch has no payload."""
+    done = at = start
     while (at := data.find(_MARK, at)) >= 0:
         if (payload := unframe(data, at, at)) is None:
             at += 1

@@ -1,88 +1,17 @@
-"""Reading a directory beside its writer: the state, the integrity check and the backup."""
+"""The integrity check and the backup of a directory. Both work beside its writer."""
 
 import os
 import shutil
-import time
-import zlib
-from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
 
 import attrs
 
 from thinghistory.core.errors import StorageError
 from thinghistory.disk import system
-from thinghistory.disk.backlog import Stowed
-from thinghistory.disk.files import ASIDE, Damage, Files, VanishedError, storage_errors
-from thinghistory.disk.recovery import ATTEMPTS, Image, Recovered, open_files, recover, sound_frames
-from thinghistory.disk.segments import Segment
-
-T = TypeVar("T")
-
-_PINNED = 32  # the newest segments, which the writer may merge at any moment
-_CLOCK_GRAIN = 2 * 10**9  # of a file's time of change; FAT has the coarsest
-
-
-class Reading:
-    """The state of a directory at one moment."""
-
-    def __init__(self, path: Path) -> None:
-        with storage_errors(path):
-            self.files = files = open_files(path)
-            self._signature = self._sign()
-            self.image = Image.of(files)
-            checkpoint = list(self.image.checkpoint)
-            files.superseded = lambda: files.names("checkpoint")[-1:] != checkpoint
-            self.found: Recovered = recover(files, self.image)
-        for segment in self.found.state.history.stored[-_PINNED:]:
-            if isinstance(segment, Segment):
-                segment.file.pin()
-
-    def _sign(self) -> list[object]:
-        """A mapped file's time of change is not kept up, and a recent one may hide a further change."""
-        signature: list[object] = list(self.files.names("checkpoint"))
-        for path in (
-            self.files.path / name for kind in ("journal", "log") for name in self.files.names(kind)
-        ):
-            with suppress(FileNotFoundError):
-                changed = path.stat().st_mtime_ns
-                settled = path.name.startswith("log") and time.time_ns() - changed > _CLOCK_GRAIN
-                signature += path.name, changed, settled or zlib.crc32(path.read_bytes())
-        return signature
-
-    def outdated(self) -> bool:
-        with storage_errors(self.files.path):
-            return self._sign() != self._signature
-
-    def sealed_sizes(self) -> dict[str, int]:
-        """The files in use that are written once, by name, with the least size that each must have."""
-        state = self.found.state
-        rings = (registration.ring for registration in state.registry.registrations.values())
-        sources = (parcel.source for ring in rings for parcel in ring.parcels)
-        ends = [
-            (source.name, source.offset + source.length) for source in sources if isinstance(source, Stowed)
-        ]
-        ends += [(part.file.name, part.nbytes) for part in state.history.stored if isinstance(part, Segment)]
-        ends += [(each.file.name, each.size) for each in self.found.key_files]
-        return dict(sorted(ends))
-
-    def contents(self, name: str) -> bytes | None:
-        try:
-            return (self.files.path / name).read_bytes()
-        except FileNotFoundError:
-            if self.files.superseded():
-                raise VanishedError(
-                    f"{self.files.path} keeps changing while it is being read: try again"
-                ) from None
-            return None
-
-
-def retried(attempt: Callable[[], T]) -> T:
-    for _ in range(ATTEMPTS - 1):
-        with suppress(VanishedError):
-            return attempt()
-    return attempt()
+from thinghistory.disk.files import ASIDE, Damage, Files, storage_errors
+from thinghistory.disk.reading import Reading, retried
+from thinghistory.disk.recovery import Image, open_files, sound_frames
 
 
 @attrs.frozen
@@ -127,7 +56,7 @@ def verify(directory: str | os.PathLike[str]) -> Verification:
 
 def _verify(reading: Reading, checked: dict[str, list[Damage]]) -> Verification:
     """`checked` has the sealed files that an earlier attempt got through."""
-    files, sizes, history = reading.files, reading.sealed_sizes(), reading.found.state.history
+    files, sizes, history = reading.files, reading.sealed_sizes(), reading.state.history
     for name in (name for name in sizes if name not in checked):
         data = reading.contents(name) or b""
         sound_frames(files, name, data)

@@ -78,7 +78,7 @@ class Log:
         """Goes on at `end` in the last of these files, whose frames hold the operations `logged`. A killed
         writer may have left any of them unsynced."""
         for op in logged:
-            self._trail.add(op)
+            self._trail = self._trail.plus(op)
         *self._retired, self._file = (FileIO(self._files.path / name, "r+") for name in names)
         self._end, self._allocated = end, self._file.seek(0, 2)
         self.usable = self._new_file = True
@@ -113,14 +113,14 @@ class Log:
         pieces = [piece for op in transaction for piece in _pieces(op)]
         if not pieces:
             return
-        file, at, echoes, trail = self._usable_file(), self._end, [], self._trail.copy()
+        file, at, echoes, trail = self._usable_file(), self._end, [], self._trail
         try:
             for number, piece in enumerate(pieces, 1):
                 more = number < len(pieces)
                 payload = codec.encode(
                     Frame(self.serial + number, self.synced, more, piece, trail.stretches())
                 )
-                trail.add(piece)
+                trail = trail.plus(piece)
                 if isinstance(piece, _VITAL):
                     echoes.append(payload)
                 at = self._put(file, at, [payload] * (1 + isinstance(piece, _VITAL)), spare)
@@ -217,7 +217,7 @@ class Log:
             self._file, self._end, self._new_file = file, len(frames.HEADER), True
             self._allocated, self._dirty_to = self._end + self.reserve, 0
             self._echoes.clear()
-            self._trail.restart()
+            self._trail = self._trail.in_new_file()
             return Mark(name, self.serial, self.size, self.folds, tuple(self._owed), self.usable)
 
     def checkpointed(self, mark: Mark) -> None:

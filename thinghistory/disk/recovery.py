@@ -2,7 +2,7 @@
 and the journal's records that the log does not have yet. It is safe beside a writer."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -62,11 +62,12 @@ def _read(files: Files, names: list[str]) -> dict[str, bytes]:
 
 @attrs.frozen
 class Recovered:
+    """The checkpoint and the log. The journal is left to `journal_tail`."""
+
     state: State
     settings: dict[str, Any]
     log: Replay
     log_names: list[str]
-    tail: list[ops.Records]  # applied to the state, but not in the log
     synced: int  # the checkpoint's serial
     checkpoint_size: int
     key_files: list[KeyFile]
@@ -75,22 +76,40 @@ class Recovered:
 def recover(files: Files, image: Image) -> Recovered:
     if not image.checkpoint:
         raise StorageError(f"{files.path} is not a recorder's directory: it has no checkpoint file")
-    makers: dict[str, Callable[..., Any]] = {"Stowed": partial(Stowed.within, files)}
     [(name, data)] = image.checkpoint.items()
-    saved = _checkpoint(files, name, data, makers)
+    saved = _checkpoint(files, name, data)
     segments = tuple(Segment(files.sealed(file), *rest) for file, *rest in saved["segments"])
     history = History(segments, (), Spans(saved["lost"]), saved["relics"], Spans(saved["damaged"]))
     stored_keys = [KeyFile(files.sealed(file), *rest) for file, *rest in saved["key_files"]]
     keys = key_files.load(stored_keys, saved["newest_keys"])
     state = State.load(saved["state"], history, keys, dict(saved["parcels"]))
     logs = {name: data for name, data in image.logs.items() if name >= saved["log"]}
-    log = replay(logs, saved["serial"], makers)
+    log = replay(logs, saved["serial"], _makers(files))
     for damage in log.damage:
         files.report(damage.file, damage.offset)
     _apply(log, state)
-    tail = _adopt(state, image.journals)
-    files.count_from(state.position[0] + 1)
-    return Recovered(state, saved["settings"], log, list(logs), tail, saved["serial"], len(data), stored_keys)
+    return Recovered(state, saved["settings"], log, list(logs), saved["serial"], len(data), stored_keys)
+
+
+def catch_up(found: Recovered, files: Files, old: Image, new: Image) -> Recovered | None:
+    """Brings the state that was recovered from `old` up to `new`, if the log has only grown since."""
+    if not found.log.clean or (old.checkpoint.keys(), old.logs.keys()) != (
+        new.checkpoint.keys(),
+        new.logs.keys(),
+    ):
+        return None
+    name, end = found.log_names[-1], found.log.end
+    if not new.logs[name].startswith(memoryview(old.logs[name])[:end]):
+        return None  # the writer took back an append that failed
+    log = replay({name: new.logs[name]}, found.log.serial, _makers(files), skip=end)
+    if not log.clean:
+        return None
+    _apply(log, found.state)
+    return attrs.evolve(found, log=log)
+
+
+def _makers(files: Files) -> codec.Makers:
+    return {"Stowed": partial(Stowed.within, files)}
 
 
 def _apply(log: Replay, state: State) -> None:
@@ -119,16 +138,14 @@ def _lacks_definitions(op: ops.Op, catalog: Catalog) -> bool:
     )
 
 
-def _checkpoint(
-    files: Files, name: str, data: bytes, makers: dict[str, Callable[..., Any]]
-) -> dict[str, Any]:
+def _checkpoint(files: Files, name: str, data: bytes) -> dict[str, Any]:
     """It is written twice in its file, with zeros between."""
     copies = [payload for _, _, payload in sound_frames(files, name, data) if any(payload)]
     if not copies:
         raise StorageError(
             f"{files.path / name} is damaged in both its copies: restore the directory from a backup"
         )
-    saved: dict[str, Any] = codec.decode(zlib.decompress(copies[0]), makers)
+    saved: dict[str, Any] = codec.decode(zlib.decompress(copies[0]), _makers(files))
     return saved if "key_files" in saved else _from_format_1(saved)
 
 
@@ -158,17 +175,17 @@ def sound_frames(files: Files, name: str, data: bytes) -> list[tuple[int, int, m
     return sound
 
 
-def _adopt(state: State, journals: dict[str, bytes]) -> list[ops.Records]:
-    """These records came just after the last that the log has, or else when the journal's stamp says."""
-    tail = []
+def journal_tail(state: State, journals: dict[str, bytes]) -> Iterator[ops.Records]:
+    """The records that the log does not have. Apply each before asking for the next. They came just after the
+    log's last, or else when the journal's stamp says."""
     now, wall = max([(state.now, state.wall), *map(records.read_stamp, journals.values())])
     for name, data in journals.items():
         number, (logged_file, logged_offset) = number_of(name), state.position
         offset = logged_offset if number == logged_file else records.FIRST_RECORD
         if number >= logged_file and (sound := records.sound_part(data[offset:], state.catalog)):
-            tail.append(ops.Records(sound, state.next_order, (number, offset + len(sound)), now, wall, True))
-            state.apply(tail[-1])
-    return tail
+            yield ops.Records(
+                sound, state.next_order, (number, offset + len(sound)), now, wall, recovered=True
+            )
 
 
 def open_files(path: Path) -> Files:

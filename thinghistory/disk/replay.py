@@ -5,7 +5,7 @@ power cut any unsynced page may be missing, so the log ends at the first missing
 to have been synced, or is garbled rather than unwritten, it is damage, and the frames after it count.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, groupby
 from typing import Any, NamedTuple
 
@@ -54,15 +54,18 @@ class Replay:
                 yield from [attrs.evolve(pieces[0], blocks=blocks)] if is_extend else pieces
 
 
-def replay(logs: Mapping[str, bytes], after: int, makers: Mapping[str, Callable[..., Any]]) -> Replay:
-    """The operations in these files, in order, that follow the serial `after`."""
+def replay(
+    logs: Mapping[str, bytes], after: int, makers: codec.Makers, skip: int = len(frames.HEADER)
+) -> Replay:
+    """The operations in these files, in order, that follow the serial `after`. The first `skip` bytes of each
+    are passed over."""
     result, found, gaps = Replay(after), dict[int, Frame](), list[_Gap]()
     synced = latest = after
     for name, data in logs.items():
-        result.end = len(frames.HEADER)
+        result.end = skip
         if not frames.version_of(data):
             gaps.append(_Gap(Damage(name, 0), len(data) < len(frames.HEADER) or not data[0], latest))
-        for start, end, payload in frames.scan(data):
+        for start, end, payload in frames.scan(data, skip):
             if payload is not None:
                 frame = Frame(*codec.decode(payload, makers))
                 found.setdefault(frame.serial, frame)
@@ -104,7 +107,7 @@ def _gather(result: Replay, found: dict[int, Frame], latest: int, sure: int) -> 
 
 
 def _stretch_from(serial: int, found: dict[int, Frame]) -> Stretch | None:
-    """The shortest stretch in the next sound frame that reaches back to this missing one."""
+    """The first stretch in the next sound frame that reaches back to this missing one."""
     witness = next(found[later] for later in count(serial) if later in found)
     stretches = (Stretch(*each) for each in witness.trail)
     return next((each for each in stretches if each.frames >= witness.serial - serial), None)

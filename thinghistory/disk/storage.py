@@ -19,7 +19,7 @@ from thinghistory.disk import backlog, frames, system
 from thinghistory.disk.files import Files, number_of, storage_errors
 from thinghistory.disk.key_files import KeyFile
 from thinghistory.disk.log import LEAST_RESERVE, Log
-from thinghistory.disk.recovery import Image, recover
+from thinghistory.disk.recovery import Image, journal_tail, recover
 
 _LOG_BYTES = 1 << 24
 _LOG_FOLDS = 1500  # replaying one takes about a millisecond
@@ -62,8 +62,10 @@ class Storage:
             self.log.size, self.log.folds = found.log.size, len(found.log.transactions)
             if found.log.clean:
                 self.log.resume(found.log_names, found.log.end, chain.from_iterable(found.log.transactions))
-            for op in found.tail:
+            for op in journal_tail(self.state, image.journals):
+                self.state.apply(op)
                 self.log.append_or_owe(op)
+            self.files.count_from(self.state.position[0] + 1)
         self.state.largest_merge = 1 << 22  # a checkpoint merges the rest, on its own thread
         self.limit = self.settings["history_limit"] or default_limit(self.files.path)
         self.stale = self.settings != stored or bool(self.files.damage)

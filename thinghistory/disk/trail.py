@@ -1,10 +1,9 @@
 """What each frame of the log says of the frames before it: the times of their values. So the first frame
 after damage tells which windows may have lost values."""
 
-import copy
-from collections import deque
-from itertools import islice
 from typing import NamedTuple
+
+import attrs
 
 from thinghistory.core import ops, records
 from thinghistory.core.times import LIMIT, SECOND
@@ -32,37 +31,30 @@ def span_of(op: ops.Op) -> tuple[int, int] | None:
     return min(int(each.min()) for each in times), max(int(each.max()) for each in times) + 1
 
 
+@attrs.frozen
 class Trail:
-    """The frames of an append that failed must be added to a copy, or the count of frames would be wrong."""
+    """A value, so that the frames of an append that fails leave no trace. Times are in seconds."""
 
-    def __init__(self) -> None:
-        self._starts = deque[int](maxlen=_REACHES[-1])  # in seconds, of the newest frame first
-        self._ends = deque[int](maxlen=_REACHES[-1])
-        self.restart()
+    _starts: tuple[int, ...] = ()  # by frame, the newest first
+    _ends: tuple[int, ...] = ()
+    _in_file: int = 0  # frames
+    _file_start: int = _NEVER
+    _file_end: int = -_NEVER
 
-    def restart(self) -> None:
-        """A new file begins. The longest stretch reaches back to here."""
-        self._count, self._start, self._end = 0, _NEVER, -_NEVER
+    def in_new_file(self) -> "Trail":
+        return Trail(self._starts, self._ends)
 
-    def copy(self) -> "Trail":
-        other = copy.copy(self)
-        other._starts, other._ends = self._starts.copy(), self._ends.copy()
-        return other
-
-    def add(self, op: ops.Op) -> None:
+    def plus(self, op: ops.Op) -> "Trail":
         span = span_of(op)
         start, end = (span[0] // SECOND, -(-span[1] // SECOND)) if span else (_NEVER, -_NEVER)
-        self._starts.appendleft(start)
-        self._ends.appendleft(end)
-        self._count, self._start, self._end = self._count + 1, min(self._start, start), max(self._end, end)
+        starts, ends = (start, *self._starts)[: _REACHES[-1]], (end, *self._ends)[: _REACHES[-1]]
+        return Trail(starts, ends, self._in_file + 1, min(self._file_start, start), max(self._file_end, end))
 
     def stretches(self) -> list[Stretch]:
-        """The shortest first."""
-        reaches = {min(reach, len(self._starts)) for reach in _REACHES} - {0}
-        bounds = {n: (min(islice(self._starts, n)), max(islice(self._ends, n))) for n in sorted(reaches)}
-        if self._count > len(self._starts):
-            bounds[self._count] = self._start, self._end
+        """The last is of the whole file, and the others grow."""
+        starts, ends = self._starts, self._ends
+        bounds = [(min(n, len(starts)), min(starts[:n]), max(ends[:n])) for n in _REACHES if starts]
+        bounds.append((self._in_file, self._file_start, self._file_end))
         return [
-            Stretch(frames, start, end - start) if start < end else Stretch(frames, 0, 0)
-            for frames, (start, end) in bounds.items()
+            Stretch(n, start, end - start) if start < end else Stretch(n, 0, 0) for n, start, end in bounds
         ]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from thinghistory.core.errors import StorageError
 from thinghistory.core.times import LATEST
-from thinghistory.disk.inspection import Reading, retried
+from thinghistory.disk.reading import Reading, retried
 from thinghistory.disk.storage import default_limit
 from thinghistory.recording.clock import Clock
 from thinghistory.recording.engine import Engine, closed_error
@@ -14,14 +14,13 @@ class Observer(Engine):
     def __init__(self, clock: Clock, path: Path) -> None:
         self.reading = retried(lambda: Reading(path))
         super().__init__(clock, None, self.reading.found.settings["history_limit"] or default_limit(path), 0)
-        self.state = self.reading.found.state
+        self.state = self.reading.state
 
     def _enter(self) -> None:
         if self.closed:
             raise closed_error()
-        if self.reading.outdated():
-            self.reading = retried(lambda: Reading(self.reading.files.path))
-            self.state = self.reading.found.state
+        self.reading = retried(self.reading.latest)
+        self.state = self.reading.state
 
     def check(self) -> None:
         if self.closed:
