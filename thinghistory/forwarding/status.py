@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from thinghistory.core.errors import StorageError, UnknownTokenError
-from thinghistory.disk.inspection import retried
+from thinghistory.disk.reading import retried
 from thinghistory.forwarding.progress import Progress
 from thinghistory.forwarding.queue import DIRECTORY, Queue, queue_names
 from thinghistory.recording.recorder import Recorder

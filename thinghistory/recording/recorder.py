@@ -18,7 +18,7 @@ from thinghistory.core.parameters import HistoryParameters, checked_count
 from thinghistory.core.recipe import Recipe
 from thinghistory.core.rows import Rows
 from thinghistory.core.times import EARLIEST, LATEST, SECOND, Duration, Instant, duration_ns, instant_ns, zone
-from thinghistory.disk.inspection import retried
+from thinghistory.disk.reading import retried
 from thinghistory.disk.storage import Storage
 from thinghistory.recording import registering
 from thinghistory.recording.clock import Clock, ManualClock, SystemClock
