@@ -1,6 +1,7 @@
 """The available history on disk: segments of compressed pages, and keeping them few and within the limit."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -56,7 +57,7 @@ class Segment(Part):
     def write(cls, files: Files, blocks: Sequence[Block]) -> "Segment":
         pages = [page for block in join(blocks, all_of_them=True) for page in block.pages()]
         with files.writing(files.new_name("history")) as writer:
-            places = np.array([writer.add(codec.encode(compress_page(page))) for page in pages])
+            places = np.array([writer.add(codec.encode(page)) for page in _compressed(pages)])
             index = index_of(pages)
             index_place = writer.add_twice(codec.encode([compress_table(index), places]))
         extent = int(index.start.min()), int(index.end.max()), int(index.samples.sum())
@@ -85,6 +86,17 @@ class Segment(Part):
                 self.holes = list(self._damaged.values())
             elif page := expand_page(codec.decode(payload), series):
                 yield from [page] if series is None else page.of_series(series)
+
+
+def _compressed(pages: list[Block]) -> list[Any]:
+    """On two cores, since closing waits for it. A program that is exiting can start no thread."""
+    if len(pages) > 1:
+        with suppress(RuntimeError):
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(2, "thinghistory compression") as pool:
+                return list(pool.map(compress_page, pages))
+    return list(map(compress_page, pages))
 
 
 def settle(history: History, files: Files, limit: int, series: Table, *, purge: bool) -> History:
