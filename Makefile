@@ -20,7 +20,7 @@ bench: .venv/with-bench
 	$(BIN)/pytest -q -rs benchmarks --timeout=1800 --benchmark-quiet
 
 docs: .venv/with-server
-	$(BIN)/typer thinghistory.cli.main utils docs --name thinghistory --title Commands --output docs/commands.md
+	$(BIN)/python -m thinghistory.cli.reference > docs/commands.md
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

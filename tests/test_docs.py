@@ -6,9 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
 
-from thinghistory.cli.main import app
+from thinghistory.cli.reference import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -46,15 +45,5 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
         assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text("utf-8")
 
 
-def options_of(command):
-    own = [option for parameter in command.params for option in parameter.opts if option.startswith("--")]
-    return own + [
-        word for name, sub in getattr(command, "commands", {}).items() for word in (name, *options_of(sub))
-    ]
-
-
 def test_the_command_reference_is_up_to_date():
-    reference = (ROOT / "docs/commands.md").read_text("utf-8")
-    assert [word for word in options_of(typer.main.get_command(app)) if word not in reference] == [], (
-        "run make docs"
-    )
+    assert (ROOT / "docs/commands.md").read_text("utf-8") == reference(), "run make docs"

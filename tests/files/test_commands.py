@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from thinghistory import Recorder
 from thinghistory.cli.main import app

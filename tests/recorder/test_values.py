@@ -230,7 +230,7 @@ def test_an_empty_batch_in_each_form(recorder):
 def test_recording_loads_no_heavy_library():
     code = "import sys, thinghistory as t; t.Recorder().thing('a').set('x', 1); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"sqlalchemy", "polars", "pandas", "pyarrow", "fastapi", "httpx", "typer"} & set(loaded)
+    assert not {"sqlalchemy", "polars", "pandas", "pyarrow", "fastapi", "httpx", "click"} & set(loaded)
 
 
 def test_current_gives_an_entry_for_each_thing_by_name(recorder, clock):

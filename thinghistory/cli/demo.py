@@ -2,17 +2,15 @@
 
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from thinghistory.cli.serve import Host, Port, link_to_page, run_service
+from thinghistory.cli.serve import host_option, link_to_page, port_option, run_service
 
 if TYPE_CHECKING:
     from thinghistory import HistoryEntry, Recorder
     from thinghistory.server.service import Service
-
-app = typer.Typer()
 
 _SHOWN = {"plant/boiler": "temp", "plant/meter": "power_kw", "garden/greenhouse": "humidity"}
 _ROW = "  {:>3}  {:8}  {:17}  {:8}  {:>6}  {:>6}  {:>6}  {:>3}  {}"
@@ -49,15 +47,14 @@ _SERVED: dict[str, Any] = {
 }
 
 
-@app.command()
-def demo(
-    serve: Annotated[bool, typer.Option("--serve", help="Show them on the live page, until Ctrl-C.")] = False,
-    host: Host = None,
-    port: Port = None,
-) -> None:
+@click.command()
+@click.option("--serve", is_flag=True, help="Show them on the live page, until Ctrl-C.")
+@host_option
+@port_option
+def demo(serve: bool, host: str | None, port: int | None) -> None:
     """Record simulated devices for a few seconds, and show their windows."""
     if not serve and (host, port) != (None, None):
-        raise typer.BadParameter("--host and --port go with --serve")
+        raise click.BadParameter("--host and --port go with --serve")
     with tempfile.TemporaryDirectory(prefix="thinghistory-demo-") as directory:
         if serve:
             _serve(Path(directory), host, port)
@@ -84,7 +81,7 @@ def _tour(directory: Path) -> None:
     with Recorder(directory) as recorder:
         for entry in recorder.consumer("demo").get_thing_history(clear=True):
             _show(entry)
-    typer.echo("\nNext: `thinghistory demo --serve` shows a month of these devices on a live page.")
+    click.echo("\nNext: `thinghistory demo --serve` shows a month of these devices on a live page.")
 
 
 def _live(recorder: "Recorder", count: int) -> list["HistoryEntry"]:
@@ -93,7 +90,7 @@ def _live(recorder: "Recorder", count: int) -> list["HistoryEntry"]:
     from thinghistory.plugins import Settings, Supervisor
     from thinghistory.plugins.simulation import Simulation
 
-    typer.echo(_ROW.format("#", "window", "thing", "property", "avg", "min", "max", "n", "").rstrip())
+    click.echo(_ROW.format("#", "window", "thing", "property", "avg", "min", "max", "n", "").rstrip())
     devices, consumer = Supervisor(Simulation, recorder, Settings(name="devices")), recorder.consumer("demo")
     entries: list[HistoryEntry] = []
     time.sleep((0.9 - time.time()) % 1)  # so that the first window is a whole one
@@ -110,15 +107,15 @@ def _live(recorder: "Recorder", count: int) -> list["HistoryEntry"]:
 
 
 def _heading(text: str) -> None:
-    typer.secho(f"\n{text}\n", bold=True)
+    click.secho(f"\n{text}\n", bold=True)
 
 
 def _show(entry: "HistoryEntry") -> None:
     name, clock = _SHOWN[entry.thing], f"{entry.time.astimezone():%H:%M:%S}"
     numbers = [f"{entry.values[f'{name}.{key}']:.2f}" for key in ("Avg", "Min", "Max")]
-    note = typer.style("revised", fg="yellow") if entry.revised else ""
+    note = click.style("revised", fg="yellow") if entry.revised else ""
     row = _ROW.format(entry.sequence, clock, entry.thing, name, *numbers, entry.values[f"{name}.N"], note)
-    typer.echo(row.rstrip())
+    click.echo(row.rstrip())
 
 
 def _serve(directory: Path, host: str | None, port: int | None) -> None:
@@ -135,5 +132,5 @@ def _serve(directory: Path, host: str | None, port: int | None) -> None:
 
 
 def _announce(service: "Service", url: str) -> None:
-    typer.echo(f"The page is at {link_to_page(service, url, always=True)}")
-    typer.echo("Ctrl-C stops it, and keeps nothing.")
+    click.echo(f"The page is at {link_to_page(service, url, always=True)}")
+    click.echo("Ctrl-C stops it, and keeps nothing.")

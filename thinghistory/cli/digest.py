@@ -3,9 +3,9 @@
 import json
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from thinghistory.core.errors import InvalidValueError, StorageError
 from thinghistory.core.hints import printable
@@ -13,38 +13,42 @@ from thinghistory.core.hints import printable
 if TYPE_CHECKING:
     from thinghistory.store import HistoryStore
 
-app = typer.Typer(help="Turn the histories in a store into SQL tables.", no_args_is_help=True)
-
-Store = Annotated[
-    str, typer.Argument(metavar="STORE", help="A recorder's directory, a SQLite file or a postgresql:// URL.")
-]
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The digest's name.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
+_store, _name = click.argument("store"), click.argument("name")
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
 
 
-@app.command()
-def register(
-    store: Store, file: Annotated[Path, typer.Argument(metavar="FILE", help="The definition, in JSON.")]
-) -> None:
-    """Create a digest's tables and views."""
+@click.group()
+def digest() -> None:
+    """Turn the histories in a store into SQL tables.
+
+    STORE is a recorder's directory, a SQLite file or a postgresql:// URL, and NAME is a digest's name.
+    """
+
+
+@digest.command()
+@_store
+@click.argument("file", type=Path)
+def register(store: str, file: Path) -> None:
+    """Create a digest's tables and views, from its definition in JSON."""
     definition = _read_definition(file)
     with _open(store, create=True) as opened:
         _print_json(opened.register_digest(definition))
 
 
-@app.command()
-def run(
-    store: Store,
-    name: Name,
-    batchsize: Annotated[int, typer.Option(help="The most events in one transaction.")] = 250_000,
-) -> None:
+@digest.command()
+@_store
+@_name
+@click.option("--batchsize", default=250_000, show_default=True, help="The most events in one transaction.")
+def run(store: str, name: str, batchsize: int) -> None:
     """Digest all that is new, and print the result as JSON."""
     with _open(store) as opened:
         _print_json(opened.catch_up_digest(name, batchsize))
 
 
-@app.command("list")
-def list_digests(store: Store, as_json: AsJson = False) -> None:
+@digest.command("list")
+@_store
+@_as_json
+def list_digests(store: str, as_json: bool) -> None:
     """List the digests, with their schedules."""
     from thinghistory.core.times import to_text
 
@@ -59,14 +63,19 @@ def list_digests(store: Store, as_json: AsJson = False) -> None:
     return _print_table(columns, [[digest[column] for column in columns] for digest in digests])
 
 
-@app.command()
-def show(
-    store: Store,
-    name: Name,
-    child: Annotated[str | None, typer.Option(help="Show the child table of this column.")] = None,
-    limit: Annotated[int, typer.Option(min=0, help="The most rows to show; 0 shows all.")] = 100,
-    as_json: AsJson = False,
-) -> None:
+@digest.command()
+@_store
+@_name
+@click.option("--child", help="Show the child table of this column.")
+@click.option(
+    "--limit",
+    type=click.IntRange(0),
+    default=100,
+    show_default=True,
+    help="The most rows to show; 0 shows all.",
+)
+@_as_json
+def show(store: str, name: str, child: str | None, limit: int, as_json: bool) -> None:
     """Print a digest's rows, as of its last run."""
     from thinghistory.store.digests.showing import view_rows
 
@@ -78,15 +87,17 @@ def show(
         else:
             _print_table(columns, list(shown))
         if next(rows, None) is not None:
-            typer.echo(f"Only the first {limit} rows are shown: --limit 0 shows all.", err=True)
+            click.echo(f"Only the first {limit} rows are shown: --limit 0 shows all.", err=True)
 
 
-@app.command()
-def delete(store: Store, name: Name) -> None:
+@digest.command()
+@_store
+@_name
+def delete(store: str, name: str) -> None:
     """Drop a digest's tables and views. The histories stay."""
     with _open(store) as opened:
         opened.delete_digest(name)
-    typer.echo(f"Deleted the digest {name}.")
+    click.echo(f"Deleted the digest {name}.")
 
 
 def _open(location: str, *, create: bool = False, read_only: bool = False) -> "HistoryStore":
@@ -120,7 +131,7 @@ def _read_definition(file: Path) -> Any:
 
 def _print_json(*objects: Any) -> None:
     for each in objects:
-        typer.echo(json.dumps(each))
+        click.echo(json.dumps(each))
 
 
 def _print_table(columns: list[str], rows: list[Any]) -> None:
@@ -130,7 +141,7 @@ def _print_table(columns: list[str], rows: list[Any]) -> None:
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        typer.echo("  ".join(cells).rstrip())
+        click.echo("  ".join(cells).rstrip())
 
 
 def _cell(value: object) -> str:

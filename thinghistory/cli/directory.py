@@ -1,23 +1,19 @@
 """The commands that look after a recorder's directory. All of them work while it is being recorded to."""
 
 import json
+import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from thinghistory.core.hints import printable
 
-app = typer.Typer()
 
-Directory = Annotated[Path, typer.Argument(help="The recorder's directory.", metavar="DIRECTORY")]
-
-
-@app.command()
-def status(
-    directory: Directory,
-    as_json: Annotated[bool, typer.Option("--json", help="Print it all as JSON.")] = False,
-) -> None:
+@click.command()
+@click.argument("directory", type=Path)
+@click.option("--json", "as_json", is_flag=True, help="Print it all as JSON.")
+def status(directory: Path, as_json: bool) -> None:
     """Show what a directory holds, how its consumers and queues stand, and any damage."""
     from thinghistory import Recorder
     from thinghistory.forwarding import stored_status
@@ -25,7 +21,7 @@ def status(
     with Recorder(directory, read_only=True) as recorder:
         found = recorder.status() | {"aggregators": stored_status(directory)}
     if as_json:
-        typer.echo(json.dumps(found, indent=2, default=lambda time: time.isoformat()))
+        click.echo(json.dumps(found, indent=2, default=lambda time: time.isoformat()))
     else:
         _print_status(found)
 
@@ -35,12 +31,12 @@ def _print_status(found: dict[str, Any]) -> None:
 
     history = found["history"]
     since = f" since {history['oldest']:%Y-%m-%d %H:%M:%S} UTC" if history["oldest"] else ""
-    typer.echo(f"Node     {_printable(found['node'])}")
-    typer.echo(f"Things   {found['things']:,}, with {found['properties']:,} properties")
-    typer.echo(f"History  {history['samples']:,} samples{since}")
-    typer.echo(f"Size     {decimal(history['bytes'])} of {decimal(history['limit'])}")
+    click.echo(f"Node     {_printable(found['node'])}")
+    click.echo(f"Things   {found['things']:,}, with {found['properties']:,} properties")
+    click.echo(f"History  {history['samples']:,} samples{since}")
+    click.echo(f"Size     {decimal(history['bytes'])} of {decimal(history['limit'])}")
     for damage in found["damage"]:
-        typer.echo(f"Damage   {damage['file']}, at offset {damage['offset']}")
+        click.echo(f"Damage   {damage['file']}, at offset {damage['offset']}")
     consumers = [
         each | {"things": ", ".join(each["things"]), "lag (s)": round(each["lag"])}
         for each in found["consumers"]
@@ -68,28 +64,31 @@ def _printable(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else printable(str(value or ""))
 
 
-@app.command()
-def verify(directory: Directory) -> None:
+@click.command()
+@click.argument("directory", type=Path)
+def verify(directory: Path) -> None:
     """Check every checksum. The status is 1 if a file in use is damaged."""
     import thinghistory
 
     found = thinghistory.verify(directory)
     for damage in found.set_aside:
-        typer.echo(f"{damage.file} was found damaged earlier, and is no longer in use")
+        click.echo(f"{damage.file} was found damaged earlier, and is no longer in use")
     for damage in found.damage:
-        typer.echo(str(damage))
+        click.echo(str(damage))
     verdict = "sound" if found.ok else "damaged; all that lies outside those spots can still be read"
-    typer.echo(f"{found.files:,} files with {found.samples:,} samples: {verdict}")
-    raise typer.Exit(not found.ok)
+    click.echo(f"{found.files:,} files with {found.samples:,} samples: {verdict}")
+    sys.exit(0 if found.ok else 1)
 
 
-@app.command()
-def backup(
-    directory: Directory,
-    target: Annotated[Path, typer.Argument(help="A new or empty directory.", metavar="TARGET")],
-) -> None:
-    """Copy a directory as it is at one moment. To restore it, open the copy."""
+@click.command()
+@click.argument("directory", type=Path)
+@click.argument("target", type=Path)
+def backup(directory: Path, target: Path) -> None:
+    """Copy a directory as it is at one moment.
+
+    TARGET is a new or empty directory. To restore it, open the copy.
+    """
     import thinghistory
 
     thinghistory.backup(directory, target)
-    typer.echo(f"Copied {directory} to {target}", err=True)
+    click.echo(f"Copied {directory} to {target}", err=True)

@@ -1,11 +1,11 @@
 """The groups of options that `summarize`, `import` and `read` share, and what is made of their values."""
 
-import inspect
 from collections.abc import Callable, Mapping
+from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from thinghistory.core.errors import InvalidValueError
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from thinghistory.core.parameters import HistoryParameters
     from thinghistory.formats.options import ReadOptions
 
-Command = Callable[..., None]
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 _OPTIONS = {
     "sampling_window": "--window",
@@ -24,114 +24,58 @@ _OPTIONS = {
 }
 
 
-def option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+def option(names: str, metavar: str, text: str, **settings: Any) -> Decorator:
+    return click.option(*names.split(), metavar=metavar, help=text, **settings)
 
 
-def takes(*groups: Command) -> Callable[[Command], Command]:
-    """Puts the parameters of `groups` in place of a command's `**given`: Typer has no such groups."""
-
-    def extended(command: Any) -> Any:
-        *parameters, _ = inspect.signature(command).parameters.values()
-        for group in groups:
-            parameters += inspect.signature(group).parameters.values()
-            command.__annotations__ |= group.__annotations__
-        command.__signature__ = inspect.Signature(parameters)
-        return command
-
-    return extended
+def repeatable(names: str, metavar: str, text: str) -> Decorator:
+    return option(names, metavar, text, multiple=True)
 
 
-def windows(
-    window: Annotated[
-        str | None,
-        option(
-            "LENGTH",
-            "Such as 15m, 1h, 1d, 1w, 1mo or 1y; all gives one entry for each thing.",
-            "--window",
-            "-w",
-        ),
-    ] = None,
-    compute: Annotated[
-        list[str] | None,
-        option("LIST", "Of avg,min,max,n (the default), sum, std, first, time_avg and increase."),
-    ] = None,
-    properties: Annotated[
-        list[str] | None, option("NAME", "Only this property, or glob. Repeatable.", "--property", "-p")
-    ] = None,
-    tz: Annotated[
-        str | None,
-        option("ZONE", "Such as Europe/Berlin or +05:30: the zone of windows and of times. UTC by default."),
-    ] = None,
-    window_offset: Annotated[
-        str | None, option("LENGTH", "Shifts the windows: with 6h, a day starts at 06:00.")
-    ] = None,
-    max_hold: Annotated[str | None, option("LENGTH", "How long time_avg holds a value at most.")] = None,
-    meter: Annotated[
-        str, option("total|resetting", "For increase: with resetting, every fall is a reset.")
-    ] = "total",
-) -> None:
-    """The options that `history_parameters` reads."""
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda inner, each: each(inner), reversed(options), command)
 
 
-def results(
-    form: Annotated[
-        str | None,
-        option("table|csv|jsonl|parquet", "By default a table, or what --output ends in.", "--format", "-f"),
-    ] = None,
-    output: Annotated[
-        Path | None, option("FILE", "Writes there, not to standard output.", "--output", "-o")
-    ] = None,
-    plot: Annotated[
-        Path | None, option("FILE", "Also draws a .png, .svg or .pdf: the mean with a min-max band.")
-    ] = None,
-) -> None:
-    """The options of a `Destination`."""
-
-
-def reading(
-    thing: Annotated[
-        str | None, option("NAME", "The thing of every row; by default the file's stem.")
-    ] = None,
-    thing_column: Annotated[
-        list[str] | None, option("COLUMN", "The column that names the thing. Repeatable.")
-    ] = None,
-    time: Annotated[
-        list[str] | None, option("COLUMN", "The column of times. Repeat it for a date and a time of day.")
-    ] = None,
-    time_format: Annotated[
-        str | None, option("FORMAT", "Such as '%d.%m.%Y %H:%M'; or s, ms, us, ns or excel for numbers.")
-    ] = None,
-    date_order: Annotated[
-        str | None, option("dmy|mdy|ymd", "How to read 01/02/03, where no row settles it.")
-    ] = None,
-    input_tz: Annotated[
-        str | None, option("ZONE", "The zone of times that name none, if it is not --tz.")
-    ] = None,
-    missing: Annotated[
-        list[str] | None, option("VALUE", "A marker for no value, as in --missing=-200. Repeatable.")
-    ] = None,
-    decimal: Annotated[
-        str | None, option("point|comma", "How to read 1,234, where no row settles it.")
-    ] = None,
-    encoding: Annotated[
-        str | None, option("NAME", "For text that is not UTF-8, UTF-16 or Windows-1252.")
-    ] = None,
-    sheet: Annotated[
-        str | None, option("NAME", "Which of a workbook's sheets, or of a JSON object's tables.")
-    ] = None,
-    skip_bad_rows: Annotated[
-        bool, typer.Option("--skip-bad-rows", help="Leaves out rows that cannot be read, and counts them.")
-    ] = False,
-) -> None:
-    """The options that `read_options` reads, with `tz`."""
+windows = _together(  # for `history_parameters`
+    option(
+        "--window -w", "LENGTH", "Such as 15m, 1h, 1d, 1w, 1mo or 1y; all gives one entry for each thing."
+    ),
+    repeatable(
+        "--compute", "LIST", "Of avg,min,max,n (the default), sum, std, first, time_avg and increase."
+    ),
+    repeatable("--property -p properties", "NAME", "Only this property, or glob. Repeatable."),
+    option("--tz", "ZONE", "Of the windows and times, such as Europe/Berlin or +05:30. UTC by default."),
+    option("--window-offset", "LENGTH", "Shifts the windows: with 6h, a day starts at 06:00."),
+    option("--max-hold", "LENGTH", "How long time_avg holds a value at most."),
+    option(
+        "--meter", "total|resetting", "For increase: with resetting, each fall is a reset.", default="total"
+    ),
+)
+results = _together(  # for a `Destination`
+    option("--format -f form", "table|csv|jsonl|parquet", "By default a table, or what --output ends in."),
+    option("--output -o", "FILE", "Writes there, not to standard output.", type=Path),
+    option("--plot", "FILE", "Also draws a .png, .svg or .pdf: the mean with a min-max band.", type=Path),
+)
+reading = _together(  # for `read_options`, with --tz
+    option("--thing", "NAME", "The thing of every row; by default the file's stem."),
+    repeatable("--thing-column", "COLUMN", "The column that names the thing. Repeatable."),
+    repeatable("--time", "COLUMN", "The column of times. Repeat it for a date and a time of day."),
+    option("--time-format", "FORMAT", "Such as '%d.%m.%Y %H:%M'; or s, ms, us, ns or excel for numbers."),
+    option("--date-order", "dmy|mdy|ymd", "How to read 01/02/03, where no row settles it."),
+    option("--input-tz", "ZONE", "The zone of times that name none, if it is not --tz."),
+    repeatable("--missing", "VALUE", "A marker for no value, as in --missing=-200. Repeatable."),
+    option("--decimal", "point|comma", "How to read 1,234, where no row settles it."),
+    option("--encoding", "NAME", "For text that is not UTF-8, UTF-16 or Windows-1252."),
+    option("--sheet", "NAME", "Which of a workbook's sheets, or of a JSON object's tables."),
+    click.option("--skip-bad-rows", is_flag=True, help="Leaves out and counts rows that cannot be read."),
+)
 
 
 def history_parameters(given: Mapping[str, Any], *, aggregated: bool) -> "HistoryParameters":
     from thinghistory.core.parameters import HistoryParameters
     from thinghistory.files.summary import USUAL_AGGREGATES
 
-    compute = [name for each in given["compute"] or () for name in each.replace(",", " ").split()]
+    compute = [name for each in given["compute"] for name in each.replace(",", " ").split()]
     try:
         return HistoryParameters(
             properties=given["properties"] or None,

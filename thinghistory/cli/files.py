@@ -1,38 +1,33 @@
 """The commands `summarize`, `import` and `read`. They load nothing heavy until they run."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from thinghistory.cli.directory import Directory
 from thinghistory.cli.file_options import (
     history_parameters,
     option,
     read_options,
     reading,
+    repeatable,
     results,
-    takes,
     windows,
 )
 from thinghistory.core.errors import InvalidValueError
 
-app = typer.Typer()
-
-Files = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="FILE...",
-        help="CSV, JSON, JSON Lines, xlsx, Parquet or line protocol, gzipped or not; - is standard input.",
-    ),
-]
+_files = click.argument("files", metavar="FILE...", nargs=-1, required=True)
 
 
-@app.command()
-@takes(windows, results, reading)
-def summarize(files: Files, **given: Any) -> None:
+@click.command()
+@_files
+@windows
+@results
+@reading
+def summarize(files: tuple[str, ...], **given: Any) -> None:
     """Print the average, minimum, maximum and count of files' values, window by window.
 
+    A FILE is CSV, JSON, JSON Lines, xlsx, Parquet or line protocol, gzipped or not; - is standard input.
     Without --window it picks a round one that fills a screen.
     """
     import attrs
@@ -57,19 +52,16 @@ def summarize(files: Files, **given: Any) -> None:
         destination.write(history.scan(parameters), report)
 
 
-@app.command("import")
-@takes(reading)
-def import_(
-    directory: Directory,
-    files: Files,
-    tz: Annotated[str | None, option("ZONE", "The zone of times that name none. UTC by default.")] = None,
-    history_limit: Annotated[
-        int | None, option("BYTES", "How large the history may grow. The directory remembers it.")
-    ] = None,
-    **given: Any,
-) -> None:
+@click.command("import")
+@click.argument("directory", type=Path)
+@_files
+@option("--tz", "ZONE", "The zone of times that name none. UTC by default.")
+@option("--history-limit", "BYTES", "How large the history may grow. The directory remembers it.", type=int)
+@reading
+def import_(directory: Path, files: tuple[str, ...], history_limit: int | None, **given: Any) -> None:
     """Add files' values to a recorder's history.
 
+    It reads the same files as summarize.
     Values that it already has are not added again, and a file that is refused adds none.
     """
     from thinghistory.files.importing import importing
@@ -77,7 +69,7 @@ def import_(
     from thinghistory.files.results import write_text
     from thinghistory.recording.recorder import Recorder
 
-    options = read_options(given | {"tz": tz})
+    options = read_options(given)
     if directory.is_file():
         raise InvalidValueError(f"{directory} is a file; name the recorder's directory first, then the files")
     with TerminalReport() as report, Recorder(directory, history_limit=history_limit) as recorder:
@@ -88,17 +80,14 @@ def import_(
             write_text(f"{each.file}: added {each.added:,} values of {things}{known}\n")
 
 
-@app.command()
-@takes(windows, results)
-def read(
-    directory: Directory,
-    things: Annotated[list[str] | None, option("GLOB", "Only these things. Repeatable.")] = None,
-    start: Annotated[
-        str | None, option("TIME", "From then on: 2024-05-01, 2024-05-01T10:00Z, or 2h for that long ago.")
-    ] = None,
-    end: Annotated[str | None, option("TIME", "Until just before then.")] = None,
-    **given: Any,
-) -> None:
+@click.command()
+@click.argument("directory", type=Path)
+@repeatable("--things", "GLOB", "Only these things. Repeatable.")
+@option("--start", "TIME", "From then on: 2024-05-01, 2024-05-01T10:00Z, or 2h for that long ago.")
+@option("--end", "TIME", "Until just before then.")
+@windows
+@results
+def read(directory: Path, things: tuple[str, ...], start: str | None, end: str | None, **given: Any) -> None:
     """Print a recorder's history: the raw values, or with --window their aggregates.
 
     It works while a service is recording.
@@ -111,6 +100,6 @@ def read(
     destination = Destination(given["form"], given["output"], given["plot"])
     parameters = history_parameters(given, aggregated=given["window"] is not None)
     with TerminalReport() as report, Recorder(directory, read_only=True) as recorder:
-        selection = select(recorder, things or ["*"], start, end, parameters.timezone)
+        selection = select(recorder, [*things] or ["*"], start, end, parameters.timezone)
         destination.draw(selection, parameters, report)
         destination.write(selection.scan(parameters), report)

@@ -6,25 +6,29 @@ import os
 import signal
 import sys
 
-import typer
+import click
 
 from thinghistory.cli import demo, digest, directory, files, playback, serve
 from thinghistory.core.errors import ThingHistoryError
 from thinghistory.core.hints import printable
 
-app = typer.Typer(
+app = click.Group(
+    "thinghistory",
     help="Record, summarize and serve the property history of things.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+    context_settings={"max_content_width": 110},
+    commands=[
+        demo.demo,
+        serve.serve,
+        files.summarize,
+        files.import_,
+        files.read,
+        directory.status,
+        directory.verify,
+        directory.backup,
+        playback.playback,
+        digest.digest,
+    ],
 )
-app.add_typer(demo.app)
-app.add_typer(serve.app)
-app.add_typer(files.app)
-app.add_typer(directory.app)
-app.add_typer(playback.app)
-app.add_typer(digest.app, name="digest")
 
 
 def main() -> None:

@@ -3,9 +3,9 @@
 import logging
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError
 
@@ -14,48 +14,40 @@ if TYPE_CHECKING:
 
     from thinghistory.forwarding import Aggregator, Playback
 
-app = typer.Typer()
-
 _POLL_SECONDS = 0.2
 
 
-def _text(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
-
-
-@app.command()
+@click.command()
+@click.argument("directory", type=Path)
+@click.option("--config", type=Path, metavar="FILE", help="The service's config, which has the aggregators.")
+@click.option("--url", metavar="ADDRESS", help="The directory's service, if it is running.")
+@click.option("--target", metavar="NAME", help="The aggregator.  [default: the playback-target]")
+@click.option("--containers", metavar="A,B", help="Only histories with one of these labela.")
+@click.option("--start-date", metavar="TIME", help="From this ISO 8601 time; UTC by default.")
+@click.option("--end-date", metavar="TIME", help="Up to this time, which is left out.")
+@click.option("--count-only", is_flag=True, help="Print how many there are.")
+@click.option("--skip-duplicates-check", is_flag=True, help="Trace each to the log, and send nothing.")
+@click.option("--resend", is_flag=True, help="Also send what the target has had.")
+@click.option(
+    "--patience",
+    default=60.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long the listener may take nothing.",
+)
 def playback(
-    directory: Annotated[Path, typer.Argument(metavar="DIRECTORY", help="The recorder's directory.")],
-    config: Annotated[Path | None, _text("FILE", "The service's config, which has the aggregators.")] = None,
-    url: Annotated[str | None, _text("ADDRESS", "The directory's service, if it is running.")] = None,
-    target: Annotated[str | None, _text("NAME", "The aggregator.  [default: the playback-target]")] = None,
-    containers: Annotated[str | None, _text("A,B", "Only histories with one of these labela.")] = None,
-    start_date: Annotated[str | None, _text("TIME", "From this ISO 8601 time; UTC by default.")] = None,
-    end_date: Annotated[str | None, _text("TIME", "Up to this time, which is left out.")] = None,
-    count_only: Annotated[bool, typer.Option("--count-only", help="Print how many there are.")] = False,
-    skip_duplicates_check: Annotated[
-        bool, typer.Option("--skip-duplicates-check", help="Trace each to the log, and send nothing.")
-    ] = False,
-    resend: Annotated[bool, typer.Option("--resend", help="Also send what the target has had.")] = False,
-    patience: Annotated[float, _text("SECONDS", "How long the listener may take nothing.")] = 60,
+    directory: Path, config: Path | None, url: str | None, count_only: bool, patience: float, **asked: Any
 ) -> None:
     """Send stored windows and sealed histories to an aggregator, each event once."""
     from thinghistory.forwarding import Playback
     from thinghistory.recording.recorder import Recorder
 
-    wanted = Playback(
-        target,
-        containers=containers,
-        start_date=start_date,
-        end_date=end_date,
-        skip_duplicates_check=skip_duplicates_check,
-        resend=resend,
-    )
+    wanted = Playback(**asked)
     Recorder(directory, read_only=True).close()  # refuses any other directory, where a writer would move in
     if url is None:
-        typer.echo(_play_here(directory, config, wanted, count_only, patience))
+        click.echo(_play_here(directory, config, wanted, count_only, patience))
     else:
-        typer.echo(_play_there(directory, url, wanted, count_only))
+        click.echo(_play_there(directory, url, wanted, count_only))
 
 
 def _play_here(

@@ -5,35 +5,30 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 if TYPE_CHECKING:
     from thinghistory.server.config import Config
     from thinghistory.server.service import Service
 
-app = typer.Typer()
-
-Host = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Where to listen.  [default: 127.0.0.1]")]
-Port = Annotated[
-    int | None,
-    typer.Option(min=0, max=65535, metavar="NUMBER", help="0 takes any free port.  [default: 8420]"),
-]
+host_option = click.option("--host", metavar="ADDRESS", help="Where to listen.  [default: 127.0.0.1]")
+port_option = click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="NUMBER", help="0 takes any free port.  [default: 8420]"
+)
 
 
-@app.command()
-def serve(
-    directory: Annotated[
-        Path, typer.Argument(metavar="DIRECTORY", help="The recorder's directory. It is made if need be.")
-    ],
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Consumers, plug-ins and aggregators, in YAML.")
-    ] = None,
-    host: Host = None,
-    port: Port = None,
-) -> None:
-    """Record over HTTP and MQTT, serve consumers, and show a live page."""
+@click.command()
+@click.argument("directory", type=Path)
+@click.option("--config", type=Path, metavar="FILE", help="Consumers, plug-ins and aggregators, in YAML.")
+@host_option
+@port_option
+def serve(directory: Path, config: Path | None, host: str | None, port: int | None) -> None:
+    """Record over HTTP and MQTT, serve consumers, and show a live page.
+
+    The recorder's DIRECTORY is made if need be.
+    """
     from thinghistory.server.config import Config
 
     checked = Config.from_file(config) if config else Config.from_mapping()
@@ -78,6 +73,6 @@ def _announce(service: "Service", url: str) -> None:
 
     directory = service.recorder.directory
     home = VARIABLE if os.environ.get(VARIABLE) else f"{directory}{os.sep}{FILE}"
-    typer.echo(f"Recording in {directory}")
-    typer.echo(f"The page is at {link_to_page(service, url)}")
-    typer.echo(f"The token is in {home}")
+    click.echo(f"Recording in {directory}")
+    click.echo(f"The page is at {link_to_page(service, url)}")
+    click.echo(f"The token is in {home}")
