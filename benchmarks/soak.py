@@ -49,7 +49,7 @@ ALLOWED_GROWTH = {  # for where in the cycle of checkpoints a stretch begins
     "files": 3,
 }
 KEYS_A_MINUTE = 2 * 60 / TICK  # the idempotency keys, which are kept for a day
-KEY_COST = {"other resident MB": 0.000_25, "other allocated MB": 0.000_12, "small objects": 3}
+KEY_COST = {"other resident MB": 0.000_04, "other allocated MB": 0.000_04}
 
 
 def service_config(broker, listener_url):

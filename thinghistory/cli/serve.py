@@ -1,5 +1,6 @@
 """`thinghistory serve`: runs one recorder as a service."""
 
+import gc
 import logging
 import os
 import sys
@@ -45,6 +46,7 @@ def run_service(
     from thinghistory.server.listening import HttpServer, bind, stopping_on_signals
     from thinghistory.server.service import Service
 
+    gc.set_threshold(10_000)  # the MQTT and HTTP clients make cycles, which a short command leaves to pile up
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("thinghistory").setLevel(logging.INFO)
     with (
