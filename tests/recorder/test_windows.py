@@ -298,3 +298,20 @@ def test_std_of_huge_numbers(tmp_path, clock, numbers, apart):
         recorder.close_windows()
         for entries in recorder.consumer("t").get_thing_history(), recorder.read("a", minutes("std")):
             assert entries[0].values["x.Std"] == pytest.approx(statistics.stdev(numbers), rel=1e-14)
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_large_tables_are_reduced_aside_and_none_is_forgotten(tmp_path, clock, on_disk):
+    times = np.arange(200_000.0)
+    columns = {"x": times % 1000, "y": np.where(times % 2, np.nan, 1)}
+    days = minutes(*BASIC, sampling_window=100_000)
+    with Recorder(tmp_path if on_disk else None, clock=clock) as recorder:
+        consumer = recorder.register("*", days, token="t")
+        for thing in "a", "gone", "b", "a":
+            recorder.thing(thing).extend(times, columns)
+            recorder.delete_thing("gone")
+        recorder.close_windows()
+        table = consumer.get_thing_history().to_numpy()
+    assert table["thing"].tolist() == ["a", "b"] * 2
+    assert table["y.N"].tolist() == [100_000, 50_000] * 2
+    assert [set(table[key]) for key in ("x.Min", "x.Avg", "x.Max")] == [{0}, {499.5}, {999}]

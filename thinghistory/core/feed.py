@@ -5,7 +5,7 @@ the log first; `closed` then lets go of them, and is all that a replay of the lo
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -24,6 +24,9 @@ from thinghistory.core.unchanged import changed
 from thinghistory.core.values import no_samples
 
 Saved = dict[str, Any]
+Aside = Callable[
+    [Callable[[], Table]], Callable[[], Table]
+]  # may start a job; calling its result finishes it
 
 
 def _unselected(count: int) -> Table:
@@ -36,6 +39,7 @@ class Feed(ABC):
     recipe: Recipe
     persistent: bool
     catalog: Catalog
+    aside: Aside
     tokens: set[str] = attrs.Factory(set)
     audience: dict[int, list[str]] = attrs.Factory(dict)  # the tokens that get each thing
     deadline: int = LATEST  # when there is next something to close

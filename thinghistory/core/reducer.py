@@ -16,6 +16,7 @@ from thinghistory.core.windows import Regular, Windows
 # Numbers past _HUGE, such as a device's DBL_MAX for "no reading", are summed apart and scaled down, so that
 # their mean does not overflow.
 _HUGE, _SCALE, _ROOT_SCALE = 1e280, 2.0**128, 2.0**600
+LARGE = 300_000  # samples in a block that is worth reducing beside other work; a fold has fewer
 AREA_UNIT = 2.0**63  # nanoseconds; no window is longer, so an area is never larger than its numbers
 
 _TOTALS: dict[str, np.ufunc] = dict.fromkeys(
@@ -50,7 +51,10 @@ class Groups:
         return cls(block, edges, np.searchsorted(block.edges, edges[:-1], "right") - 1, starts[edges[:-1]])
 
     def total(self, how: np.ufunc, cells: Array) -> Array:
-        return np.asarray(how.reduceat(cells, self.edges[:-1], axis=-1))
+        if cells.ndim == 1 or cells.size < LARGE:
+            return np.asarray(how.reduceat(cells, self.edges[:-1], axis=-1))
+        starts = self.edges[:-1] + cells.shape[1] * np.arange(len(cells))[:, None]
+        return np.asarray(how.reduceat(cells.ravel(), starts.ravel()).reshape(starts.shape))  # frees the GIL
 
 
 def reduce(groups: Groups, recipe: Recipe, flows: Table | None = None) -> Table:

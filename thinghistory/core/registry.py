@@ -10,7 +10,7 @@ from thinghistory.core import ops
 from thinghistory.core.catalog import Catalog, Define
 from thinghistory.core.entries import Entries
 from thinghistory.core.errors import UnknownTokenError
-from thinghistory.core.feed import Feed, Saved, UpdateFeed
+from thinghistory.core.feed import Aside, Feed, Saved, UpdateFeed
 from thinghistory.core.names import PatternIndex
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.recipe import Recipe, computing_part
@@ -49,6 +49,7 @@ class Registry:
         self.feeds: dict[int, Feed] = {}
         self.next_feed = 0
         self.late = 0  # windows that closed again after a late value
+        self.aside: Aside = lambda job: job  # the engine gives one that has a thread
         self._catalog = catalog
         self._patterns = PatternIndex()
 
@@ -89,7 +90,9 @@ class Registry:
         if op.feed not in self.feeds:
             kind = WindowFeed if parameters.sampling_window else UpdateFeed
             recipe = Recipe.of(computing_part(parameters))
-            self.feeds[op.feed] = kind(op.feed, recipe, bool(parameters.persistent), self._catalog)
+            self.feeds[op.feed] = kind(
+                op.feed, recipe, bool(parameters.persistent), self._catalog, lambda job: self.aside(job)
+            )
             self.next_feed = max(self.next_feed, op.feed + 1)
         feed = self.feeds[op.feed]
         registration = known or Registration(op.token, op.id, (), parameters, feed, op.now)

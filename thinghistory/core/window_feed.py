@@ -1,5 +1,7 @@
 """The feed of a recipe with windows: open windows' running totals and timers."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import attrs
@@ -12,7 +14,7 @@ from thinghistory.core.entries import NO_ENTRIES, PARTIAL, REVISED, Entries, fro
 from thinghistory.core.feed import Feed, Saved
 from thinghistory.core.flows import flows_of, no_carry, no_flows
 from thinghistory.core.query import reduce_blocks, reduce_samples
-from thinghistory.core.reducer import Groups, empty_cells, merge, no_cells, reduce, upgraded
+from thinghistory.core.reducer import LARGE, Groups, empty_cells, merge, no_cells, reduce, upgraded
 from thinghistory.core.source import Source, Stragglers
 from thinghistory.core.spans import Spans, no_spans
 from thinghistory.core.table import Array, Table, distinct, find
@@ -37,6 +39,7 @@ class WindowFeed(Feed):
     _floors: Table = attrs.Factory(lambda: _no_floors(0))  # by thing: the first order that counts
     _carry: Table = attrs.Factory(lambda: no_carry(0))
     _cells: list[Table] = attrs.Factory(list)
+    _started: Callable[[], Table] | None = None  # the cells of a large block, being worked out aside
     _waiting: list[Block] = attrs.Factory(list)  # too few rows a thing to be worth reducing yet
     _load: int = 0  # samples and cells added since the last merge
 
@@ -51,12 +54,11 @@ class WindowFeed(Feed):
 
     def _absorb(self, blocks: list[Block], now: int, source: Source) -> None:
         all_groups = [Groups.of(block, self.recipe.windows) for block in blocks]
+        for groups in () if self.recipe.carries else all_groups:
+            self._reduce_or_keep(groups)
         timers = started(self.timers, arrivals_of(all_groups), self.delivered, self.recipe, now)
         if self.recipe.carries:
             timers = self._absorb_in_order(blocks, timers, now, source)
-        else:
-            for groups in all_groups:
-                self._reduce_or_keep(groups)
         if self._load > _MOST_WAITING + 100 * min(len(timers), 10_000):
             self._compact()
         if len(timers) > _MOST_OPEN:
@@ -66,7 +68,10 @@ class WindowFeed(Feed):
         self._set(timers)
 
     def _reduce_or_keep(self, groups: Groups) -> None:
-        if has_long_runs(groups.block):
+        if groups.block.bits.size >= LARGE:
+            self._finish(then=self.aside(partial(reduce, groups, self.recipe)))
+            self._load += len(groups.run) * len(groups.block.bits)
+        elif has_long_runs(groups.block):
             self._add(reduce(groups, self.recipe))
         else:
             self._waiting.append(groups.block)
@@ -98,7 +103,13 @@ class WindowFeed(Feed):
         self._cells.append(cells)
         self._load += len(cells) + 5000
 
+    def _finish(self, then: Callable[[], Table] | None = None) -> None:
+        if self._started:
+            self._cells.append(self._started())
+        self._started = then
+
     def _reduced(self) -> list[Table]:
+        self._finish()
         self._cells, self._waiting = self._cells + reduce_blocks(self._waiting, self.recipe), []
         return self._cells
 
@@ -150,7 +161,7 @@ class WindowFeed(Feed):
 
     def _drop(self, gone: Array) -> None:
         if gone.all():
-            self._cells, self._waiting, self._load = [], [], 0
+            self._cells, self._started, self._waiting, self._load = [], None, [], 0
         elif gone.any():
             self._cells = [cells[~self._among(cells, self.timers[gone])] for cells in self._reduced()]
         self._set(self.timers[~gone])

@@ -1,13 +1,32 @@
-"""A job that runs on a thread of its own, which exists only while there is work."""
+"""Jobs that run on a thread of their own, which exists only while there is work."""
 
 import logging
 import threading
 from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
 
 logger = logging.getLogger("thinghistory")
 
 _LINGER = 5.0  # seconds
 _RETRY = 1.0
+
+
+def meanwhile(job: Callable[[], T]) -> Callable[[], T]:
+    """Starts a job that changes nothing. Calling the result waits for it, or tries it again if it failed."""
+    thread = threading.Thread(target=(job := cache(job)), name="thinghistory helper", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # the program is exiting, or has too many threads
+        return job
+
+    def result() -> T:
+        thread.join()
+        return job()
+
+    return result
 
 
 class Background:

@@ -16,6 +16,7 @@ from thinghistory.core.state import State
 from thinghistory.core.times import LATEST, SECOND, span_ns
 from thinghistory.disk.storage import Storage
 from thinghistory.recording import journal
+from thinghistory.recording.background import meanwhile
 from thinghistory.recording.clock import Clock, ManualClock
 from thinghistory.recording.compactor import Compactor
 from thinghistory.recording.keeper import Keeper
@@ -46,6 +47,7 @@ class Engine:
     def __init__(self, clock: Clock, storage: Storage | None, limit: int, sync_interval: int) -> None:
         self.clock, self.storage, self.limit = clock, storage, limit
         self.state = storage.state if storage else State()
+        self.state.registry.aside = meanwhile
         self.journal = (
             journal.Journal(storage.new_journal, journal.LARGEST_FILE)
             if storage
