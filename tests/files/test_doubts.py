@@ -94,7 +94,8 @@ def test_a_file_imported_while_its_last_line_is_written(save, form, block_bytes,
     start, last = GROWING[form]
     with Recorder() as recorder:
         for written in range(2, len(last) + 1):
-            import_files(recorder, save(start + last[:written]))
+            with save(start + last[:written]).open("ab") as logger:
+                import_files(recorder, logger.name)
         found = [(name, value) for entry in recorder.read("*") for name, value in entry.values.items()]
     assert sorted(found) == [("H", 60)] * 31 + [("T", 21.5)] * 31
     assert "line 3" in caplog.text and "half written, and was left out" in caplog.text
@@ -131,22 +132,60 @@ def test_a_line_that_looks_whole_waits_while_its_logger_has_the_file_open(save, 
     assert "line 32, the last, is still being written, and was left out" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "start",
-    [
-        f"{UNEVEN}{T0 + 30},23.4".rjust(1024),
-        "time,T\n" + "".join(f"{T0 + n},7.25\n" for n in range(30)) + f"{T0 + 30},23.4",
-    ],
-    ids=["cut at a buffer's end", "fewer decimals"],
-)
-def test_a_copy_of_a_growing_file_shows_its_cut(save, start):
-    assert imported_twice(save(start), lambda: save(start + "5\n")) == [7.25, 23.45]
+def rows_of(header, row):
+    return header + "".join(row.format(T0 + n) + "\n" for n in range(30))
 
 
-def test_another_users_file_waits_until_it_has_rested(save, monkeypatch):
-    path = save(f"{UNEVEN}{T0 + 30},23.4")
+EVEN, LAST = rows_of("time,T\n", "{},21.25"), T0 + 30
+FINISHED = {
+    "fewer decimals": f"{EVEN}{LAST},21.5",
+    "a shorter number": f"{EVEN}{LAST},9.25",
+    "the size of a buffer": f"{EVEN}{LAST},21.75".rjust(4096),
+    "a last tab trimmed": rows_of("time\tT\tnote\n", "{}\t21.25\t") + f"{LAST}\t21.75",
+    "an empty last cell": rows_of("time,T,H\n", "{},21.25,60") + f"{LAST},21.75,",
+    "quoted commas above": rows_of("time,T,note\n", '{},21.25,"a, b"') + f"{LAST},21.75,ok",
+    "decimal commas above": rows_of("time,T\n", '{},"21,25"') + f"{LAST},21",
+    "quoted spaces above": rows_of("time T note\n", '{} 21.25 "a b"') + f"{LAST} 21.75 ok",
+    "a quoted line break": rows_of("time,T,note\n", "{},21.25,ok") + f'{LAST},21.75,"valve\n2 open"',
+    "spaces in strings above": rows_of("", 'm s="door open" {}') + f'm s="shut" {LAST}',
+}
+
+
+@pytest.mark.parametrize("shape", FINISHED)
+def test_a_finished_file_imports_the_same_without_its_last_line_end(save, shape):
+    found = []
+    for end in ("", "\n"):
+        with Recorder() as recorder:
+            import_files(recorder, save(FINISHED[shape] + end))
+            found.append([(entry.time_ns, entry.values) for entry in recorder.read("*")])
+    assert found[0] == found[1] and len(found[0]) == 31
+
+
+CUT = {
+    "a short number at a buffer's end": (f"{EVEN}{LAST},23.4".rjust(4096), "5"),
+    "a missing cell": (rows_of("time,T,H\n", "{},21.25,60") + f"{LAST},23.4", "5,60"),
+    "an open quote": (rows_of("time,T\n", '{},"21,25"') + f'{LAST},"23,4', '5"'),
+    "no timestamp": (rows_of("", "m T=21.25 {}") + "m T=23.4", f"5 {LAST}"),
+    "part of a timestamp": (rows_of("", "m T=21.25 {}500") + f"m T=23.45 {LAST}", "500"),
+}
+
+
+@pytest.mark.parametrize("shape", CUT)
+def test_a_copy_of_a_growing_file_shows_its_cut(save, shape, caplog):
+    start, rest = CUT[shape]
+    assert imported_twice(save(start), lambda: save(f"{start}{rest}\n")) == [21.25, 23.45]
+    assert "and was left out" in caplog.text
+
+
+def test_a_short_last_number_is_noted(save):
+    assert "line 32, the last, has no line end and ends in a short" in notes_of(save(f"{EVEN}{LAST},21.5"))
+
+
+def test_another_users_file_waits_only_at_a_buffers_end_and_until_it_has_rested(save, monkeypatch):
+    path = save(text := f"{UNEVEN}{LAST},23.4")
     monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
-    assert imported_twice(path, lambda: None) == [7.0, 7.25]
+    assert imported_twice(path, lambda: None) == [7.25, 23.4]
+    assert imported_twice(save(text.rjust(4096)), lambda: None) == [7.0, 7.25]
     assert imported_twice(path, lambda: os.utime(path, (T0, T0))) == [7.25, 23.4]
 
 

@@ -50,3 +50,8 @@ def test_both_ways_give_the_same(save, monkeypatch, odd):
 def test_a_bad_row_is_named_by_its_line(save, bad):
     with pytest.raises(InvalidValueError, match="line 801"):
         read(save("\n".join([*lines()[:800], bad, *lines()[800:]]), "log.jsonl"))
+
+
+def test_a_thing_that_is_a_number_keeps_its_spelling(save):
+    text = "".join(f'{{"time": {1710410400 + n}, "probe": {[1, 1.1][n % 2]}, "v": 1}}\n' for n in range(900))
+    assert {thing for thing, *_ in read(save(text, "log.jsonl"), thing_column="Probe")} == {"1", "1.1"}

@@ -33,8 +33,14 @@ def read_table(source: Source, last_line: LastLine) -> Table:
     starts, rows = _sample(lines, separator)
     layout = find_layout(rows)
 
+    def rows_of(lines: list[str]) -> list[list[str]]:
+        try:
+            return [row for _, row in _reader(lines, separator)]
+        except csv.Error:  # which reading the rows reports by line
+            return []
+
     def read(floats: Floats) -> Iterator[Chunk]:
-        blocks = last_line.checked(_from_line(source.blocks(), starts[layout.start]), separator)
+        blocks = last_line.checked(_from_line(source.blocks(), starts[layout.start]), rows_of)
         if layout.names[1:3] != ["result", "table"] or separator != ",":
             yield from _chunks(blocks, separator, layout.names, floats)
             return

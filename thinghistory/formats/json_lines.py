@@ -30,9 +30,14 @@ _TYPES: dict[frozenset[type], Any] = {
 }
 
 
-def uniform_chunks(source: Source, sample: Sequence[Any]) -> Generator[Chunk, None, int | None]:
+def uniform_chunks(
+    source: Source, sample: Sequence[Any], thing_columns: Sequence[str]
+) -> Generator[Chunk, None, int | None]:
     """The first blocks, as far as their lines are like `sample`. Returns the first line left, if any is."""
     if (schema := _schema(sample)) is None:
+        return 1
+    floats = {name.casefold() for name, kind in schema.items() if kind == pl.Float64}
+    if any(clean_name(name).casefold() in floats for name in thing_columns):  # the thing 1 would become 1.0
         return 1
     pairs = (f'"{pl.escape_regex(name)}": ?(?:{_PATTERNS[kind]}|null)' for name, kind in schema.items())
     pattern = rf"^(?:\{{{', ?'.join(pairs)}\}}\n)+$"

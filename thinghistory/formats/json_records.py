@@ -12,6 +12,7 @@ from thinghistory.formats.header import is_time
 from thinghistory.formats.json_documents import Record
 from thinghistory.formats.json_values import Unreadable, Values
 from thinghistory.formats.last_line import LastLine
+from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.source import Source
 from thinghistory.formats.table import Chunk, Table, check_width, clean_name
 
@@ -25,11 +26,11 @@ _ENTRY_FIELDS = frozenset({"sequence", "end", "initial", "revised", "partial", "
 _STATE_FIELDS = frozenset({"entity_id", "state", "last_changed"})
 
 
-def read_table(source: Source, sheet: str | None, last_line: LastLine) -> Table:
+def read_table(source: Source, options: ReadOptions, last_line: LastLine) -> Table:
     start = list(islice(Values(source), _SAMPLED))
     lines, sample = [line for line, _ in start], [value for _, value in start]
     first = sample[0] if sample and isinstance(sample[0], dict) else {}
-    if len(sample) == 1 and (records := _inner_table(first, sheet)):
+    if len(sample) == 1 and (records := _inner_table(first, options.sheet)):
         units = json_documents.stated_offset(first)
         return Table(read=lambda: _chunks(enumerate(records, 1), None), place="record", units=units)
     one_line = len(lines) > 1 and lines[0] == lines[1]
@@ -38,7 +39,7 @@ def read_table(source: Source, sheet: str | None, last_line: LastLine) -> Table:
     def read() -> Iterator[Chunk]:
         first_line: int | None = 1
         if len(sample) == _SAMPLED and not states:
-            first_line = yield from json_lines.uniform_chunks(source, sample)
+            first_line = yield from json_lines.uniform_chunks(source, sample, options.thing_column)
         if first_line is None:
             return
         values = Values(source)
@@ -55,7 +56,7 @@ def _whole_lines(values: Values, first_line: int, source: Source, last_line: Las
     """The values from `first_line` on, without a last line that is left for the next import."""
     for line, value in values:
         cut = isinstance(value, Unreadable) and 1 < line == source.unended_line
-        if line >= first_line and not (cut and last_line.leaves_out(line, looks_cut=True)):
+        if line >= first_line and not (cut and last_line.leaves_out(line, cut=True)):
             yield line, value
 
 

@@ -1,7 +1,8 @@
 """Whether a last line that has no line end is whole, or its logger has more to write.
 
-A history cannot take a value back, so `import` leaves a doubtful line for the next time. Many whole files
-lack the last line end too, Google Sheets' for one, so that alone is no doubt.
+A history cannot take a value back, so `import` leaves an unfinished line for the next time. Many whole files
+lack the last line end too, Google Sheets' for one, and their last number may be the shortest by chance. So
+it takes a writer that is seen, a part that is missing, or a further sign at the end of a buffer.
 """
 
 import os
@@ -12,9 +13,11 @@ from pathlib import Path
 
 from thinghistory.formats.source import Block
 
+Row = list[str]
+
 _LINES_COMPARED = 100
 _FEWEST_NUMBERS = 10  # among fewer, the last is often the shortest by chance
-_SECTOR_BYTES = 512  # what a buffer writes out is a multiple of it
+_BUFFER_BYTES = 4096  # what a buffer writes out is a multiple of it
 _RECENT_SECONDS = 86_400
 
 
@@ -25,40 +28,44 @@ class LastLine:
         self._path, self._may_grow, self._note = path, may_grow, note
         self._size = path.stat().st_size
 
-    def checked(self, blocks: Iterator[Block], separator: str) -> Iterator[Block]:
+    def checked(self, blocks: Iterator[Block], rows_of: Callable[[list[str]], list[Row]]) -> Iterator[Block]:
+        """`rows_of` cuts lines, each with its line end, into cells."""
         before = b""
         for block in blocks:
             if block.unended:
                 whole = block.data[: block.data.rfind(b"\n", 0, -1) + 1]
-                cut = _looks_cut(before + block.data, separator.encode())
-                if self.leaves_out(block.line + whole.count(b"\n"), looks_cut=cut):
+                lines = (before + block.data).rsplit(b"\n", _LINES_COMPARED + 2)[-_LINES_COMPARED - 2 : -1]
+                *above, last = rows_of([line.decode() + "\n" for line in lines]) or [[]]
+                data = [row for row in above if any(re.match(r"-?[0-9]", cell) for cell in row)]
+                line = block.line + whole.count(b"\n")
+                if self.leaves_out(line, cut=_lacks_a_part(last, data), short=_ends_short(last, data)):
                     block = Block(whole, block.line, block.done)
             if block.data:
                 yield block
             before = block.data
 
-    def leaves_out(self, line: int, *, looks_cut: bool) -> bool:
-        if not self._may_grow:
-            if looks_cut:
-                self._note(f"line {line}, the last, looks half written")
-            return False
-        if doubt := "looks half written" if looks_cut else self._sign_of_a_writer():
+    def leaves_out(self, line: int, *, cut: bool, short: bool = False) -> bool:
+        if self._may_grow and (doubt := "looks half written" if cut else self._sign_of_a_writer(short)):
             self._note(
                 f"line {line}, the last, {doubt}, and was left out; if it is whole, end it with a line break"
             )
-        return bool(doubt)
+            return True
+        if cut:
+            self._note(f"line {line}, the last, looks half written")
+        elif short:
+            self._note(f"line {line}, the last, has no line end and ends in a short number, read as it is")
+        return False
 
-    def _sign_of_a_writer(self) -> str | None:
+    def _sign_of_a_writer(self, short: bool) -> str | None:
         if _is_open_for_writing(self._path):
             return "is still being written"
         now = self._path.stat()  # afterwards, as the writer may just have finished
         if now.st_size != self._size:
             return "is still being written"
-        if now.st_size % _SECTOR_BYTES == 0:  # this shows in a copy too
-            return "ends where a logger's buffer would"
         writer_is_hidden = hasattr(os, "geteuid") and os.geteuid() not in (0, now.st_uid)
-        if writer_is_hidden and time.time() - now.st_mtime < _RECENT_SECONDS:
-            return "may still be written by another user's program"
+        suspect = short or (writer_is_hidden and time.time() - now.st_mtime < _RECENT_SECONDS)
+        if suspect and now.st_size % _BUFFER_BYTES == 0:  # this shows in a copy too
+            return "ends where a logger's buffer would"
         return None
 
 
@@ -75,21 +82,32 @@ def _is_open_for_writing(path: Path) -> bool:
     )
 
 
-def _looks_cut(text: bytes, separator: bytes) -> bool:
-    """Whether it has fewer cells than each row of data above, or ends in a shorter number than they do."""
-    lines = text.rsplit(b"\n", _LINES_COMPARED + 2)[-_LINES_COMPARED - 2 : -1]
-    *above, last = (line.split(None if separator == b" " else separator) for line in lines)
-    rows = [row for row in above if any(re.match(rb'[ "]*-?[0-9]', cell) for cell in row)]
-    if not rows or not re.search(rb"[0-9]", b"".join(last)):
+def _lacks_a_part(last: Row, above: list[Row]) -> bool:
+    """Whether it lacks a closing quote, a cell that each row above fills, or digits of an epoch time."""
+    if not above or not re.search("[0-9]", "".join(last)):
         return False
-    if len(last) < min(map(len, rows)):
+    end, ends = last[-1], _ends(last, above)
+    if end.endswith("\n") and end.count("\n") == 1:
         return True
-    end, ends = last[-1], [row[-1] for row in rows if len(row) == len(last)]
-    if len(ends) < _FEWEST_NUMBERS or not re.fullmatch(rb' *"?[-+0-9.,]+', end):
+    if all(any(row[len(last) :]) for row in above):
+        return True
+    are_epochs = len(set(map(len, ends))) == 1 and all(re.fullmatch("1[0-9]{9,}", each) for each in ends)
+    return are_epochs and end.isdigit() and len(end) < len(ends[0])
+
+
+def _ends_short(last: Row, above: list[Row]) -> bool:
+    """Whether it ends in a number that is shorter, or has fewer decimals, than in each row above."""
+    ends = _ends(last, above)
+    if len(ends) < _FEWEST_NUMBERS or not re.fullmatch("[-+0-9.,]+", last[-1]):
         return False
-    return any(size(end) < min(map(size, ends)) for size in (len, _decimals))
+    return any(size(last[-1]) < min(map(size, ends)) for size in (len, _decimals))
 
 
-def _decimals(number: bytes) -> int:
-    fraction = re.search(rb"[.,]([0-9]+)", number)
+def _ends(last: Row, above: list[Row]) -> list[str]:
+    """The cells above its last one."""
+    return [row[len(last) - 1] for row in above if 0 < len(last) <= len(row)]
+
+
+def _decimals(number: str) -> int:
+    fraction = re.search("[.,]([0-9]+)", number)
     return len(fraction[1]) if fraction else 0

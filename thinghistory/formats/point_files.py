@@ -25,6 +25,11 @@ def is_line_protocol(start: str) -> bool:
     return points > 0 and points * 2 >= len(lines)
 
 
+def stamps_apart(lines: list[str]) -> list[list[str]]:
+    """Each line as a row of two cells, or of one if it has no timestamp."""
+    return [re.split(r" (?=-?[0-9]+$)", line.strip()) for line in lines]
+
+
 def read_points(
     blocks: Iterator[Block], options: ReadOptions, note: Callable[[str], None], wanted: Callable[[str], bool]
 ) -> Iterator[tuple[Rows, float]]:

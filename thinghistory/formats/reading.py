@@ -65,7 +65,7 @@ def read_file(
             unzipped = Path(re.sub(r"(?i)(?<=.)\.gz$", "", Path(name).name))
             last_line = LastLine(path, may_grow, named)
             if (table := _table(source, unzipped.suffix.lower(), options, last_line)) is None:
-                blocks = last_line.checked(source.blocks(), " ")
+                blocks = last_line.checked(source.blocks(), point_files.stamps_apart)
                 yield Reading(point_files.read_points(blocks, options, named, wanted))
             else:
                 piped = name == "-" or Path(name).parent == Path("/dev/fd")
@@ -92,7 +92,7 @@ def _table(source: Source, suffix: str, options: ReadOptions, last_line: LastLin
             raise InvalidValueError(f"it is {what}")
     start = next(source.pieces()).data[:65536].decode(errors="ignore")
     if _JSON.match(start):
-        return json_records.read_table(source, options.sheet, last_line)
+        return json_records.read_table(source, options, last_line)
     if suffix == ".lp" or point_files.is_line_protocol(start):
         return None
     return delimited.read_table(source, last_line)
