@@ -32,7 +32,8 @@ from paho.mqtt.client import CallbackAPIVersion, Client
 from benchmarks import soak_gauge
 from tests.forwarding.helpers import Listener
 from tests.plugins.broker import Broker
-from tests.server.helpers import COMMAND, Process, client_for, eventually, free_port
+from tests.server.helpers import COMMAND, Process, client_for, free_port
+from tests.waiting import eventually
 
 THINGS = 1000
 WINDOW = 10  # seconds

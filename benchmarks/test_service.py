@@ -20,7 +20,8 @@ import pytest
 from paho.mqtt.client import CallbackAPIVersion, Client
 
 from tests.plugins.broker import Broker
-from tests.server.helpers import Process, eventually, free_port
+from tests.server.helpers import Process, free_port
+from tests.waiting import eventually
 from thinghistory import Recorder, Rows
 from thinghistory.plugins import Settings, load
 

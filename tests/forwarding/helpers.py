@@ -12,14 +12,6 @@ from thinghistory.forwarding import AggregatorConfig
 START = 1_714_557_600  # 2024-05-01T10:00:00Z
 
 
-def eventually(check, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (result := check()):
-        assert time.monotonic() < deadline, "it did not come true in time"
-        time.sleep(0.005)
-    return result
-
-
 def config(**settings):
     return AggregatorConfig(**{"name": "cloud", "entity_id": 22, "data_type": "json"} | settings)
 

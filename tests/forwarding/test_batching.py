@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from tests.forwarding.helpers import START, config, eventually
+from tests.forwarding.helpers import START, config
+from tests.waiting import eventually
 from thinghistory import HistoryParameters, Recorder, StorageError
 from thinghistory.forwarding import Forwarder, InactiveAggregatorError, stored_status
 

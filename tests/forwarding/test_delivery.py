@@ -13,7 +13,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.forwarding.helpers import Listener, config, eventually
+from tests.forwarding.helpers import Listener, config
+from tests.waiting import eventually
 from thinghistory import HistoryParameters, Recorder, StorageError
 from thinghistory.forwarding import Forwarder, RefusedError, stored_status
 from thinghistory.store import worker

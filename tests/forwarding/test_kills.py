@@ -9,8 +9,9 @@ import time
 import pytest
 import yaml
 
-from tests.forwarding.helpers import START, eventually
+from tests.forwarding.helpers import START
 from tests.server.helpers import COMMAND, Process
+from tests.waiting import eventually
 from thinghistory import HistoryParameters, Recorder
 from thinghistory.forwarding import stored_status
 

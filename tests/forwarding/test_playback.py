@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.forwarding.helpers import START, config, eventually
+from tests.forwarding.helpers import START, config
+from tests.waiting import eventually
 from thinghistory import HistoryParameters, HistoryStoreParameters, Recorder, StorageError
 from thinghistory.forwarding import Forwarder, ForwardingConfig, Playback
 from thinghistory.store import playback as store_playback

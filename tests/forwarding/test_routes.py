@@ -5,8 +5,9 @@ import json
 import pytest
 import yaml
 
-from tests.forwarding.helpers import START, eventually
+from tests.forwarding.helpers import START
 from tests.server.helpers import bearer, serving
+from tests.waiting import eventually
 
 PLAYBACK = "/std/bpm/historical_data_playback"
 

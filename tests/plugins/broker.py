@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from paho.mqtt.publish import multiple
 
-from tests.server.helpers import eventually, free_port
+from tests.server.helpers import free_port
+from tests.waiting import eventually
 
 
 class Broker:

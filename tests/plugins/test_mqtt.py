@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import pytest
 
 from tests.plugins.broker import Broker
-from tests.server.helpers import Process, eventually, self_signed
+from tests.server.helpers import Process, self_signed
+from tests.waiting import eventually
 from thinghistory import Recorder, StorageError, Thing
 from thinghistory.plugins import Settings, Supervisor, load, mqtt_held
 

@@ -8,7 +8,7 @@ from threading import Event
 
 import pytest
 
-from tests.server.helpers import eventually
+from tests.waiting import eventually
 from thinghistory import Recorder, StorageError
 from thinghistory.plugins import Settings, load, mqtt_held, mqtt_receipts
 from thinghistory.plugins.mqtt_held import Held

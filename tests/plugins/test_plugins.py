@@ -7,8 +7,9 @@ import psutil
 import pytest
 from sqlalchemy import create_engine
 
-from tests.server.helpers import eventually, serving
+from tests.server.helpers import serving
 from tests.store.postgres import postgres, postgres_url  # noqa: F401
+from tests.waiting import eventually
 from thinghistory import InvalidValueError, Recorder
 from thinghistory.plugins import Plugin, Settings, Supervisor, load
 

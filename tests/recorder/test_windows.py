@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.recorder.helpers import BASIC, minutes, polled, put, seen
-from tests.server.helpers import eventually
+from tests.waiting import eventually
 from thinghistory import HistoryParameters, ManualClock, Recorder
 from thinghistory.recording import compactor
 

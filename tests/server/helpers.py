@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -46,15 +45,6 @@ def self_signed(directory):
     files = ["-out", tls["certificate"], "-keyout", tls["key"]]
     subprocess.run([*command.split(), *files], check=True, capture_output=True)
     return tls
-
-
-def eventually(check, seconds=20):
-    """The first true result of `check`."""
-    deadline = time.monotonic() + seconds
-    while not (result := check()):
-        assert time.monotonic() < deadline, "it did not come true in time"
-        time.sleep(0.02)
-    return result
 
 
 @contextmanager

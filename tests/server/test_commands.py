@@ -18,7 +18,8 @@ import httpx
 import psutil
 import pytest
 
-from tests.server.helpers import COMMAND, Process, client_for, eventually, self_signed, serving
+from tests.server.helpers import COMMAND, Process, client_for, self_signed, serving
+from tests.waiting import eventually
 from thinghistory import Recorder
 
 

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from http.client import HTTPResponse
 
-from tests.server.helpers import eventually, serving
+from tests.server.helpers import serving
+from tests.waiting import eventually
 
 T0 = 1_714_557_600
 MINUTES = {

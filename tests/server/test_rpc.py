@@ -2,7 +2,8 @@ import time
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.server.helpers import eventually, free_port, serving
+from tests.server.helpers import free_port, serving
+from tests.waiting import eventually
 from thinghistory.server.housekeeping import SHORTEST_WAIT
 
 T0 = 1_714_557_600_000

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from thinghistory.core import checks
 from thinghistory.core.batch import HistoryBatch
 from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError, UnknownTokenError
 from thinghistory.core.times import SECOND, Duration, duration_ns
@@ -19,7 +20,6 @@ from thinghistory.forwarding.status import describe
 from thinghistory.forwarding.supply import Supply
 from thinghistory.recording.consumer import Consumer
 from thinghistory.recording.recorder import Recorder
-from thinghistory.store import checks
 
 _MILLISECOND = SECOND // 1000
 

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.hints import nearest
 from thinghistory.core.times import duration_ns
 from thinghistory.forwarding.messages import DATA_TYPES, Listener
-from thinghistory.store import checks
 
 CONFIG_KEYS = ("aggregators", "listener-base-url", "playback-target")
 

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from thinghistory.core import checks
 from thinghistory.core.errors import ClosedError, InvalidTypeError, InvalidValueError
 from thinghistory.core.times import Instant, instant_ns, to_datetime, written_ns
 from thinghistory.forwarding import messages
 from thinghistory.forwarding.aggregator import Aggregator
 from thinghistory.recording.recorder import Recorder
-from thinghistory.store import checks
 
 if TYPE_CHECKING:
     from thinghistory.forwarding.archive import Archive

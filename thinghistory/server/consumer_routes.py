@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from thinghistory.core.batch import HistoryBatch
+from thinghistory.core.checks import fields
 from thinghistory.core.errors import InvalidValueError, UnknownTokenError
 from thinghistory.core.names import checked_patterns
 from thinghistory.core.parameters import HistoryParameters, checked_count
@@ -21,7 +22,6 @@ from thinghistory.server.problems import Refusal
 from thinghistory.server.queries import Count
 from thinghistory.server.schemas import gives, takes
 from thinghistory.server.service import Service
-from thinghistory.store.checks import fields
 
 router = APIRouter(tags=["consumers"])
 

@@ -8,10 +8,10 @@ from typing import Any
 import attrs
 import numpy as np
 
+from thinghistory.core import checks
 from thinghistory.core.batch import jsonable
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.times import checked_ns
-from thinghistory.store import checks
 from thinghistory.store.history_store import HistoryStore
 from thinghistory.store.records import LABELS, History, checked_labels, history_id
 

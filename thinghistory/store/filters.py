@@ -11,8 +11,9 @@ from typing import Any
 
 from sqlalchemy import and_, case, exists, false, literal, not_, or_, select, true
 
+from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.store import checks, documents
+from thinghistory.store import documents
 from thinghistory.store.database import Database, Field, Sql
 from thinghistory.store.records import LABELS
 from thinghistory.store.schema import ORDER, events, histories

@@ -8,9 +8,10 @@ from typing import Any, Self
 
 from sqlalchemy import func, select, true
 
+from thinghistory.core import checks
 from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError
 from thinghistory.core.times import LATEST, Duration, Instant, duration_ns, instant_ns
-from thinghistory.store import checks, documents, querying, reading, removal, schema, writing
+from thinghistory.store import documents, querying, reading, removal, schema, writing
 from thinghistory.store.database import Sql
 from thinghistory.store.digests import catalog
 from thinghistory.store.digests.run import Run

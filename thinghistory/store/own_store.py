@@ -8,8 +8,8 @@ from typing import Any
 
 import attrs
 
+from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError
-from thinghistory.store import checks
 
 OFFERED = ("thing", "time", "sequence", "time_ns", "end", "revised", "partial", "initial")
 

@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import text
 from sqlalchemy.exc import StatementError
 
+from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.store import checks
 from thinghistory.store.database import Database
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import attrs
 
+from thinghistory.core.checks import brief
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.times import to_datetime
 from thinghistory.store import documents
-from thinghistory.store.checks import brief
 
 Label = str | int | float | bool
 

@@ -22,9 +22,10 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.schema import CreateTable
 from sqlalchemy.types import UserDefinedType
 
-from thinghistory.core.errors import StorageError
+from thinghistory.core.errors import InvalidValueError, StorageError
 from thinghistory.store.database import Database
 
+LONGEST_NAME = 63
 VERSION = 1
 
 
@@ -209,3 +210,12 @@ def _create(database: Database, connection: Connection) -> str:
     store_id = secrets.token_hex(16)
     connection.execute(store.insert().values(version=VERSION, id=store_id))
     return store_id
+
+
+def short_enough(name: str, path: str) -> str:
+    """PostgreSQL would cut a longer name, and two names could become one."""
+    if len(name.encode()) > LONGEST_NAME:
+        raise InvalidValueError(
+            f"{path} gives the SQL name {name!r}, which is longer than PostgreSQL's {LONGEST_NAME} bytes"
+        )
+    return name

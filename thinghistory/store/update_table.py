@@ -25,12 +25,13 @@ from sqlalchemy import table as table_clause
 from sqlalchemy.sql.elements import quoted_name
 from sqlalchemy.sql.expression import TableClause
 
+from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.hints import nearest
-from thinghistory.store import checks, documents
+from thinghistory.store import documents
 from thinghistory.store.database import PAGE, Database, Sql, quote
 from thinghistory.store.records import event_id, number_for
-from thinghistory.store.schema import Int, events, histories
+from thinghistory.store.schema import Int, events, histories, short_enough
 from thinghistory.store.urls import Location, open_database, parse_url
 
 _COLUMNS = ("id", "event_type", "item_key", "timestamp")
@@ -115,7 +116,7 @@ def checked_name(name: object, path: str) -> str:
         raise InvalidValueError(f"{path} must be printable text, not {checks.brief(name)}")
     if name.lower().startswith(("th_", "dh_", "sqlite_")) or name.lower() in ("audit_log", "thing_history"):
         raise InvalidValueError(f"{path} cannot be {name!r}: the store uses such names for its own tables")
-    return checks.short_enough(name, path)
+    return short_enough(name, path)
 
 
 def _find(name: str, known: list[str]) -> str | None:

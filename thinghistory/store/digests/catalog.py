@@ -7,9 +7,10 @@ from typing import Any
 import attrs
 from sqlalchemy import Connection, inspect, select
 
+from thinghistory.core import checks
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.hints import nearest
-from thinghistory.store import checks, documents
+from thinghistory.store import documents
 from thinghistory.store.database import Database
 from thinghistory.store.digests.definition import SCHEDULE, Definition, check_schedule, parse
 from thinghistory.store.digests.tables import Tables

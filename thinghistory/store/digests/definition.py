@@ -7,11 +7,12 @@ from typing import Any
 import attrs
 from sqlalchemy.dialects.postgresql.base import RESERVED_WORDS
 
+from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.store import checks, documents, filters
+from thinghistory.store import documents, filters
 from thinghistory.store.database import Database
 from thinghistory.store.records import LABELS
-from thinghistory.store.schema import events
+from thinghistory.store.schema import events, short_enough
 
 MOST_COLUMNS = 200
 MOST_IN_INDEX = 32
@@ -103,7 +104,7 @@ def _name(value: object, path: str, *, reserved: Iterable[str] = RESERVED) -> st
         )
     if name.lower() in reserved:
         raise InvalidValueError(f"{path} cannot be {name!r}, which is a reserved word")
-    return checks.short_enough(name, path)
+    return short_enough(name, path)
 
 
 def _event_filter(database: Database, parts: dict[str, Any], path: str) -> filters.Filter | None:
@@ -125,7 +126,7 @@ def _columns(database: Database, value: object, path: str, operations: dict[str,
                 raise InvalidValueError(
                     f"{path}[{i}].name: {name!r} collides with the column {taken[name.lower()]!r}"
                 )
-            taken[name.lower()] = checks.short_enough(name, f"{path}[{i}].name")
+            taken[name.lower()] = short_enough(name, f"{path}[{i}].name")
         if column.index and sum(each.index == column.index for each in columns) > MOST_IN_INDEX:
             raise InvalidValueError(f"{path}[{i}].index has more than {MOST_IN_INDEX} columns")
     return columns

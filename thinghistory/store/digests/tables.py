@@ -10,10 +10,9 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.store import checks
 from thinghistory.store.database import Database, quote
 from thinghistory.store.digests.definition import Column, Definition, view_names
-from thinghistory.store.schema import Int, Moment
+from thinghistory.store.schema import Int, Moment, short_enough
 
 HID = "$hid"
 TOTAL = "$total"  # the summary of all that has been digested
@@ -79,7 +78,7 @@ class Tables:
     def check_names(self, taken: dict[str, str]) -> None:
         """`taken` says who has each name, in lower case."""
         for name in self.names():
-            checks.short_enough(name, "the digest")
+            short_enough(name, "the digest")
             if name.lower() in taken:
                 raise InvalidValueError(f"the digest needs the name {name!r}, but {taken[name.lower()]}")
             taken[name.lower()] = "it needs that name twice"

@@ -1,12 +1,10 @@
-"""Checks that the store's arguments, filters and definitions share. Each names the path to the fault."""
+"""Checks of values that may come from JSON, such as configs and filters. Each names the path to the fault."""
 
 from collections.abc import AsyncGenerator, Awaitable, Collection, Coroutine, Generator, Mapping
 from typing import Any
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.hints import nearest
-
-LONGEST_NAME = 63
 
 
 def brief(value: object) -> str:
@@ -70,12 +68,3 @@ def finished(result: object, path: str) -> None:
             f"{path} must do its work before it returns, but it gave a {type(result).__name__}:"
             " use a plain function, with no async and no yield"
         )
-
-
-def short_enough(name: str, path: str) -> str:
-    """PostgreSQL would cut a longer name, and two names could become one."""
-    if len(name.encode()) > LONGEST_NAME:
-        raise InvalidValueError(
-            f"{path} gives the SQL name {name!r}, which is longer than PostgreSQL's {LONGEST_NAME} bytes"
-        )
-    return name
