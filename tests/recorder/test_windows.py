@@ -315,3 +315,18 @@ def test_large_tables_are_reduced_aside_and_none_is_forgotten(tmp_path, clock, o
     assert table["thing"].tolist() == ["a", "b"] * 2
     assert table["y.N"].tolist() == [100_000, 50_000] * 2
     assert [set(table[key]) for key in ("x.Min", "x.Avg", "x.Max")] == [{0}, {499.5}, {999}]
+
+
+@pytest.mark.parametrize(
+    ("meter", "timely", "late", "increases"),
+    [
+        ("resetting", [(0, 1.0), (600, 1.0)], [(300, 0.0)], {0: 0, 300: 0, 600: 1}),
+        ("total", [(120, 1.0), (900, 5.0)], [(60, 1.0), (480, 5.0)], {60: 0, 120: 0, 480: 4, 900: 0}),
+    ],
+)
+def test_late_readings_of_a_meter_that_stands_still(recorder, meter, timely, late, increases):
+    consumer = recorder.register("a", minutes("increase", meter=meter))
+    for readings in timely, late:
+        put(recorder, *readings)
+        recorder.close_windows()
+    assert {time: values["x.Increase"] for time, values, *_ in polled(consumer)} == increases

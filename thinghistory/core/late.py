@@ -3,6 +3,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import attrs
 import numpy as np
 
 from thinghistory.core import values
@@ -15,6 +16,7 @@ from thinghistory.core.source import Source
 from thinghistory.core.spans import Spans
 from thinghistory.core.table import Array, Table, changes, distinct, find, find_pairs, spread
 from thinghistory.core.timers import REOPENED, find_timers
+from thinghistory.core.times import LATEST
 
 
 def whole(due: Table, cells: Table, foreign: Spans, recipe: Recipe, source: Source) -> tuple[Table, Array]:
@@ -58,6 +60,10 @@ def corrections(late: Table, totals: Sequence[str], recipe: Recipe, without: Sou
     """By series and window, how much those totals differ with and without the late samples; NaN where that
     would need samples which are gone."""
     series, found = distinct(late.series), []
+    if (meters := without.meters) is not None:  # they are mended: a late sample may be why one stands still
+        changed = meters.changed.copy()
+        changed[late.series[late.time <= changed[late.series]]] = LATEST
+        without = attrs.evolve(without, meters=meters.plus(changed=changed))
     for start, end in _ranges(late, series, recipe, source):
         old, new = (
             [cells.only("series", "start", *totals) for cells in cells_in(each, recipe, series, start, end)]

@@ -61,7 +61,10 @@ class Source:
 
     def carry(self, series: Array, time: int, recipe: Recipe) -> Table:
         carry = no_carry(int(series.max(initial=0)) + 1)
-        meters = self.meters if self.meters is not None else no_carry(0)
+        # A resetting meter's last reading settles it, so its carry does not follow late readings before that.
+        meters = (
+            self.meters if self.meters is not None and recipe.parameters.meter == "total" else no_carry(0)
+        )
         still = series[series < len(meters)]
         still = still[(meters.changed[still] < time) & ~np.isnan(meters.reading[still])]
         for own, how in (np.setdiff1d(series, still), recipe), (still, None):
