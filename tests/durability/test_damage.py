@@ -233,3 +233,21 @@ def test_a_newer_format_is_refused_untouched(image, tmp_path):
     with pytest.raises(StorageError, match="upgrade"):
         Recorder(directory)
     assert {each.name: each.read_bytes() for each in directory.iterdir()} == before
+
+
+def test_a_deleted_log_is_reported_and_leaves_the_open_windows_partial(tmp_path):
+    with Recorder(tmp_path / "live", clock=ManualClock(1500)) as recorder:
+        recorder.thing("a").extend([0, 1500], {"x": [0.0, 1.0]})
+        recorder.register("a", COUNTS, token="counts")
+    with Recorder(tmp_path / "live", clock=ManualClock(1501)) as recorder:
+        recorder.thing("a").extend([1501], {"x": [2.0]})
+        directory = shutil.copytree(tmp_path / "live", tmp_path / "copy")
+    [log] = directory.glob("log-*")
+    log.unlink()
+    assert [damage.file for damage in verify(directory).damage] == [log.name]
+    with Recorder(directory, clock=ManualClock(1502)) as recorder:
+        assert [damage["file"] for damage in recorder.status()["damage"]] == [log.name]
+        recorder.close_windows()
+        for batch in recorder.read("a", COUNTS), recorder.consumer("counts").get_thing_history():
+            assert [entry.partial for entry in batch] == [False, True]
+    assert verify(directory).ok

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.durability.ledger import Ledger, check, lap, poll, write
-from thinghistory import ManualClock, Recorder
+from thinghistory import ManualClock, Recorder, verify
+from thinghistory.disk.log import LEAST_RESERVE
 
 
 def fill(path):
@@ -52,17 +53,59 @@ def live_through_it(disk):
     check(directory, ledger)
 
 
-def test_a_full_disk(tmp_path):
+def poll_and_clear(disk, token, **options):
+    """Gives the first uncleared sequence, on each of two openings of the full disk."""
+    firsts = []
+    for _ in range(2):
+        fill(disk / "filler")
+        with Recorder(disk / "data", clock=ManualClock(1_700_000_400), **options) as recorder:
+            firsts.append(recorder.consumer(token).get_thing_history(1, clear=True)[0].sequence)
+    (disk / "filler").unlink()
+    assert verify(disk / "data").ok
+    return firsts
+
+
+def killed(disk):
+    with Recorder(disk / "live", clock=ManualClock(0)) as recorder:
+        recorder.register("a", token="raw")
+        recorder.thing("a").extend([0, 1, 2], {"x": [0, 1, 2]})
+        return shutil.copytree(disk / "live", disk / "data")
+
+
+def open_format_1(disk):
+    shutil.copytree(Path(__file__).with_name("format-1"), disk / "data")
+    [log] = disk.glob("data/log-*")
+    log.write_bytes(log.read_bytes() + bytes(LEAST_RESERVE))  # it is stored without its reserve
+    first, second = poll_and_clear(disk, "changes")
+    assert second == first + 1
+
+
+def open_with_a_lower_limit(disk):
+    killed(disk)
+    assert poll_and_clear(disk, "raw", history_limit=100_000) == [1, 2]
+
+
+def open_with_a_torn_log(disk):
+    [log] = killed(disk).glob("log-*")
+    log.write_bytes(log.read_bytes()[:-1] + b"?")
+    assert poll_and_clear(disk, "raw") == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "scenario", [live_through_it, open_format_1, open_with_a_lower_limit, open_with_a_torn_log]
+)
+def test_a_full_disk(tmp_path, scenario):
     if (
         not shutil.which("unshare")
         or subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode
     ):
         pytest.skip("mounting a small disk needs Linux with user namespaces")
-    script = 'mount -t tmpfs -o size=24m tmpfs "$1" && exec "$2" -m tests.durability.test_full_disk "$1"'
-    command = ["unshare", "-rm", "sh", "-c", script, "sh", tmp_path, sys.executable]
+    script = 'mount -t tmpfs -o size=24m tmpfs "$1" && exec "$2" -m "$3" "$4" "$1"'
+    arguments = tmp_path, sys.executable, "tests.durability.test_full_disk", scenario.__name__
+    command = ["unshare", "-rm", "sh", "-c", script, "sh", *arguments]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
 
 if __name__ == "__main__":
-    live_through_it(Path(sys.argv[1]))
+    globals()[sys.argv[1]](Path(sys.argv[2]))

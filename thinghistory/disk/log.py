@@ -81,7 +81,20 @@ class Log:
             self._trail = self._trail.plus(op)
         *self._retired, self._file = (FileIO(self._files.path / name, "r+") for name in names)
         self._end, self._allocated = end, self._file.seek(0, 2)
-        self.usable = self._new_file = True
+        with suppress(OSError):  # a checkpoint replaces the log then
+            self._file.seek(0)
+            if self._file.read(len(frames.HEADER)) != frames.HEADER:  # an older format, until now
+                system.write(self._file, 0, frames.HEADER)
+            self.usable = self._new_file = True
+
+    def salvage(self, names: Sequence[str]) -> None:
+        """Syncs files that cannot be appended to, so that their entries need not wait for a checkpoint."""
+        with suppress(OSError):
+            for name in names:
+                with FileIO(self._files.path / name, "r+") as file:
+                    system.sync(file)
+            system.sync_directory(self._files.path)
+            self.synced = self.serial
 
     @property
     def unsynced(self) -> bool:

@@ -18,6 +18,7 @@ from thinghistory.core.spans import Spans
 from thinghistory.core.state import State
 from thinghistory.core.times import EARLIEST, SECOND
 from thinghistory.core.used_keys import UsedKeys
+from thinghistory.core.window_feed import WindowFeed
 from thinghistory.disk import codec, frames, key_files
 from thinghistory.disk.backlog import Stowed
 from thinghistory.disk.files import Files, VanishedError, number_of
@@ -87,6 +88,9 @@ def recover(files: Files, image: Image) -> Recovered:
     log = replay(logs, saved["serial"], _makers(files))
     for damage in log.damage:
         files.report(damage.file, damage.offset)
+    if saved["log"] not in logs:
+        files.report(saved["log"], 0)
+        _doubt_open_windows(state)
     _apply(log, state)
     return Recovered(state, saved["settings"], log, list(logs), saved["serial"], len(data), stored_keys)
 
@@ -126,6 +130,13 @@ def _apply(log: Replay, state: State) -> None:
             spans.append((stretch.start * SECOND, (stretch.start + stretch.seconds) * SECOND))
     for start, end in spans:
         state.history = state.history.harmed(everywhere(len(state.catalog.thing_names), start, end))
+
+
+def _doubt_open_windows(state: State) -> None:
+    """For a log that is gone. Nothing tells whether it had values, or of which times."""
+    for feed in state.registry.feeds.values():
+        if isinstance(feed, WindowFeed):
+            state.history = state.history.harmed(feed.timers)
 
 
 def _lacks_definitions(op: ops.Op, catalog: Catalog) -> bool:

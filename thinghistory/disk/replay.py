@@ -84,8 +84,7 @@ def replay(
     ]
     if not result.damage and len(found) < result.serial - after:
         result.damage = [Damage(next(iter(logs)), result.end)]
-    of_this_format = bool(logs) and all(data.startswith(frames.HEADER) for data in logs.values())
-    result.clean = of_this_format and not (gaps or result.damage) and result.serial == latest
+    result.clean = bool(logs) and not (gaps or result.damage) and result.serial == latest
     return result
 
 

@@ -62,6 +62,8 @@ class Storage:
             self.log.size, self.log.folds = found.log.size, len(found.log.transactions)
             if found.log.clean:
                 self.log.resume(found.log_names, found.log.end, chain.from_iterable(found.log.transactions))
+            else:
+                self.log.salvage(found.log_names)
             for op in journal_tail(self.state, image.journals):
                 self.state.apply(op)
                 self.log.append_or_owe(op)

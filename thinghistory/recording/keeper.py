@@ -61,8 +61,10 @@ class Keeper:
 
     def repair(self) -> None:
         """A log that cannot be written to is replaced as soon as somebody needs it."""
-        if not self._storage.log.usable or self._storage.stale:
+        if not self._storage.log.usable:
             self._checkpoint()
+        elif self._storage.stale:  # new settings must not keep a full disk from being polled and cleared
+            self._checkpoint_if_due()
 
     def failed(self, error: StorageError) -> None:
         if self.trouble is None:
