@@ -204,8 +204,11 @@ def test_nothing_is_lost_when_the_service_is_killed(broker, tmp_path):
 
     with Process(tmp_path / "data", config) as service, ThreadPoolExecutor() as pool:
         eventually(lambda: list((tmp_path / "data").glob("plugins/*.json")))
-        publishing = pool.submit(broker.publish, "a/n", *range(4000))
-        eventually(lambda: latest() > 100)
+        for first in range(0, 200, 20):  # rounds of acknowledgements, which show how the broker counts
+            broker.publish("a/n", *range(first, first + 20))
+            eventually(lambda last=first + 19: latest() == last)
+        publishing = pool.submit(broker.publish, "a/n", *range(200, 4000))
+        eventually(lambda: latest() > 300)
         service.kill()
         publishing.result()
         broker.publish("a/n", 4000)
