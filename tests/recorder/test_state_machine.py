@@ -216,6 +216,12 @@ class OnDisk(InMemory):
         finally:
             shutil.rmtree(self.directory)
 
+    @rule(seconds=st.sampled_from([-3600, -20, 20, 3600]))
+    def step_the_clock(self, seconds):
+        """After a kill, a step that the directory has not seen would count as time away."""
+        self.clock.step(seconds)
+        self.checkpoint()
+
     @rule(killed=st.booleans(), away=st.sampled_from([0, 0, 3, 100]))
     def reopen(self, killed, away):
         self.recorder._engine.broken = killed  # it then closes its files as they are
