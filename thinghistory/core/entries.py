@@ -6,10 +6,10 @@ from functools import cached_property
 import attrs
 import numpy as np
 
+from thinghistory.core.aggregates import aggregates_of
 from thinghistory.core.catalog import Catalog
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.recipe import BITS, BRACKETS, VALUE, Recipe
-from thinghistory.core.reducer import aggregates_of
 from thinghistory.core.table import (
     Array,
     Table,

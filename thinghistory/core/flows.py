@@ -8,8 +8,8 @@ earliest sample that a share depends on.
 import numpy as np
 
 from thinghistory.core import values
+from thinghistory.core.cells import AREA_UNIT
 from thinghistory.core.recipe import Recipe
-from thinghistory.core.reducer import AREA_UNIT
 from thinghistory.core.table import Array, Table, changes, edges_of
 from thinghistory.core.times import EARLIEST, LATEST, span_ns
 

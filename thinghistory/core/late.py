@@ -7,11 +7,11 @@ import attrs
 import numpy as np
 
 from thinghistory.core import values
+from thinghistory.core.cells import merge
 from thinghistory.core.entries import PARTIAL, REVISED
 from thinghistory.core.flows import METER_STATE
 from thinghistory.core.query import cells_in, clusters
 from thinghistory.core.recipe import Recipe
-from thinghistory.core.reducer import merge
 from thinghistory.core.source import Source
 from thinghistory.core.spans import Spans
 from thinghistory.core.table import Array, Table, changes, distinct, find, find_pairs, spread

@@ -8,11 +8,12 @@ import numpy as np
 from thinghistory.core import entries
 from thinghistory.core.block import Block, from_samples, join
 from thinghistory.core.catalog import Catalog
+from thinghistory.core.cells import merge
 from thinghistory.core.current import Current
 from thinghistory.core.entries import PARTIAL, Entries
 from thinghistory.core.flows import flows_of
 from thinghistory.core.recipe import Recipe
-from thinghistory.core.reducer import Groups, merge, reduce
+from thinghistory.core.reducer import Groups, reduce
 from thinghistory.core.source import Source
 from thinghistory.core.spans import unite
 from thinghistory.core.table import Array, Table, changes, distinct

@@ -7,13 +7,13 @@ import numpy as np
 
 from thinghistory.core import entries
 from thinghistory.core.block import samples_of
+from thinghistory.core.cells import no_cells
 from thinghistory.core.entries import INITIAL, PARTIAL, REVISED, Entries
 from thinghistory.core.feed import Saved
 from thinghistory.core.flows import no_carry
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.query import cells_in, clusters, update_entries, window_entries
 from thinghistory.core.recipe import VALUE, Recipe
-from thinghistory.core.reducer import no_cells
 from thinghistory.core.registry import Registration
 from thinghistory.core.source import Source
 from thinghistory.core.spans import Spans, no_spans

@@ -9,12 +9,13 @@ import numpy as np
 
 from thinghistory.core import damage, late
 from thinghistory.core.block import Block, has_long_runs, samples_of
+from thinghistory.core.cells import empty_cells, merge, no_cells, upgraded
 from thinghistory.core.current import Current
 from thinghistory.core.entries import NO_ENTRIES, PARTIAL, REVISED, Entries, from_cells
 from thinghistory.core.feed import Feed, Saved
 from thinghistory.core.flows import flows_of, no_carry, no_flows
 from thinghistory.core.query import reduce_blocks, reduce_samples
-from thinghistory.core.reducer import LARGE, Groups, empty_cells, merge, no_cells, reduce, upgraded
+from thinghistory.core.reducer import LARGE, Groups, reduce
 from thinghistory.core.source import Source, Stragglers
 from thinghistory.core.spans import Spans, no_spans
 from thinghistory.core.table import Array, Table, distinct, find
