@@ -31,6 +31,18 @@ app = click.Group(
 )
 
 
+def _spell_out(group: click.Group) -> None:
+    """In a list of commands, Click would cut each one's first sentence short."""
+    for command in group.commands.values():
+        command.short_help = (command.help or "").partition("\n")[0]
+        if isinstance(command, click.Group):
+            _spell_out(command)
+
+
+_spell_out(app)
+click.version_option(package_name="thinghistory")(app)
+
+
 def main() -> None:
     # A command is short and makes few cycles: idle BLAS threads and collections would take a quarter of it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
