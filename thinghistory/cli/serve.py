@@ -43,9 +43,11 @@ def run_service(
     port: int | None,
     started: "Callable[[Service, str], None]",
 ) -> None:
+    from thinghistory.disk.system import keep_one_heap
     from thinghistory.server.listening import HttpServer, bind, stopping_on_signals
     from thinghistory.server.service import Service
 
+    keep_one_heap()
     gc.set_threshold(10_000)  # the MQTT and HTTP clients make cycles, which a short command leaves to pile up
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("thinghistory").setLevel(logging.INFO)

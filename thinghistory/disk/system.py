@@ -5,6 +5,8 @@ import sys
 from io import FileIO
 from pathlib import Path
 
+_M_ARENA_MAX = -8
+
 
 def create(path: Path) -> FileIO:
     return FileIO(path, "x+")
@@ -60,8 +62,18 @@ def remove(path: Path) -> None:
 def release_memory() -> None:
     """Hands freed memory back to the system, in about a millisecond. glibc would keep the most that each of
     its arenas has ever held, and a short-lived thread may get any arena."""
+    _call_glibc("malloc_trim", 0)
+
+
+def keep_one_heap() -> None:
+    """For a program that is ours, before it starts threads. `release_memory` cannot trim the top of a further
+    arena, and each would come to keep megabytes."""
+    _call_glibc("mallopt", _M_ARENA_MAX, 1)
+
+
+def _call_glibc(name: str, *numbers: int) -> None:
     if sys.platform == "linux":
         import ctypes
 
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # musl has none
-            trim(ctypes.c_size_t(0))
+        if function := getattr(ctypes.CDLL(None), name, None):  # musl may have none
+            function(*map(ctypes.c_long, numbers))
