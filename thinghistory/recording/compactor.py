@@ -30,11 +30,8 @@ class CompressedPart(Part):
         pages = [page for block in join(blocks, all_of_them=True) for page in block.pages(_PAGE_ROWS)]
         self._pages = [codec.encode(compress_page(page)) for page in pages]
         self._index = index = index_of(pages)
-        self.start, self.end, self.samples = (
-            int(index.start.min()),
-            int(index.end.max()),
-            int(index.samples.sum()),
-        )
+        self.start, self.end = int(index.start.min()), int(index.end.max())
+        self.samples = int(index.samples.sum())
         self.nbytes = sum(map(len, self._pages)) + sum(column.nbytes for column in vars(index).values())
 
     @property
