@@ -189,6 +189,7 @@ class Engine:
             self.keeper.review(now)
 
     def _fold(self) -> None:
+        self.worker.restart_pause()
         with self._breaking():  # the records are then still in the journal's file, which must stay
             for data, position in self.journal.take():
                 self.note(self._records(data, position))
@@ -243,7 +244,7 @@ class Engine:
         else:
             self.check()
             with shield:
-                self.journal.append(record)
+                self.journal.make_room(len(record))
             (self.keeper or self.journal).prepare()  # first, so that the next file is made during the fold
             if self.journal.backlog > 0 and self.lock.acquire(blocking=self.journal.backlog > 1):
                 try:
@@ -251,6 +252,8 @@ class Engine:
                         self.step()
                 finally:
                     self.lock.release()
+            with shield:
+                self.journal.append(record)  # last, or this one record would cost a fold of its own
             self.worker.rouse()
         self.relieve()
 

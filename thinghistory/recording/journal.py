@@ -71,6 +71,15 @@ class Journal:
         """The buffers that are full and not folded yet."""
         return len(self._buffers) - 1
 
+    def make_room(self, size: int) -> None:
+        """Goes on to the next buffer, unless another thread just has."""
+        with self._allocating:
+            with self._lock:
+                last = self._buffers[-1] if self._buffers else None
+                room = len(last.memory) - last.memory.tell() if last else 0
+            if room < size and not self._refusal:
+                self._rotate()
+
     def append(self, record: bytes) -> None:
         with self._allocating:
             while True:

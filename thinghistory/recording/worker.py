@@ -34,6 +34,10 @@ class Worker:
         if not self._journal.asleep:
             self._thread.poke()
 
+    def restart_pause(self) -> None:
+        """A fold begins. Writers that keep folding for themselves are left alone."""
+        self._news_since = self._news_since and time.monotonic()
+
     def plan(self, deadline: int) -> None:
         if deadline < self._planned:
             self._planned = deadline
