@@ -2,7 +2,7 @@
 in its window once for all of them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import attrs
 import numpy as np
@@ -208,17 +208,22 @@ def join(blocks: Iterable[Block], *, all_of_them: bool = False) -> list[Block]:
 
 
 def _join(blocks: list[Block]) -> Block:
-    things, series, kinds, time, order, bits = (
-        np.concatenate([getattr(block, name) for block in blocks], axis=-1)
-        for name in ("things", "series", "kinds", "time", "order", "bits")
-    )
+    unlike = {id(block.series): block for block in blocks}  # those that share it have the same runs
+    things, series, kinds = _joined(unlike.values(), "things", "series", "kinds")
+    time, order, bits = _joined(blocks, "time", "order", "bits")
     packed = None
     if any(block.packed is not None for block in blocks):
         packed = np.hstack([np.empty(b.bits.shape, object) if b.packed is None else b.packed for b in blocks])
     shape, runs = _shapes(series, kinds)
-    sizes = np.concatenate([sizes_of(block.edges) for block in blocks])
-    _, rows = sort_rows(np.repeat(shape, sizes), time, order, bits, packed)
+    ends = np.cumsum([len(block.things) for block in unlike.values()])
+    shapes = dict(zip(unlike, np.split(shape, ends[:-1]), strict=True))
+    shape = np.concatenate([block.per_row(shapes[id(block.series)]) for block in blocks])
+    _, rows = sort_rows(shape, time, order, bits, packed)
     return Block(things[runs], series[:, runs], kinds[:, runs], *rows)
+
+
+def _joined(blocks: Collection[Block], *fields: str) -> list[Array]:
+    return [np.concatenate([getattr(block, field) for block in blocks], axis=-1) for field in fields]
 
 
 def _shapes(series: Array, kinds: Array) -> tuple[Array, Array]:

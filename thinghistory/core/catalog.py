@@ -4,7 +4,7 @@ Ids are never used again, and a deleted thing keeps its names, since closed entr
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from itertools import count, repeat, takewhile
 
 import attrs
 import numpy as np
@@ -53,6 +53,7 @@ class Catalog:
         self.slots = _blank_slots(0)  # the columns of all layouts, end to end
         self.series_count = self.layout_count = self.live_count = self._slot_count = 0
         self._name_ids: dict[str, int] = {}
+        self._last_columns: dict[int, tuple[Array, tuple[Array, Array]]] = {}  # by width
 
     def define(self, new: Define) -> None:
         for thing, name in new.things:
@@ -76,17 +77,17 @@ class Catalog:
             self.properties.append({})
 
     def _add_series(self, new: list[tuple[int, int, str]]) -> None:
-        self.series_count = max(self.series_count, new[-1][0] + 1)
+        rows = slice(new[0][0], new[-1][0] + 1)  # a draft numbers them in a row
+        self.series_count = max(self.series_count, rows.stop)
         self.live_count += len(new)
         self.series = table = self.series.grown(self.series_count, _blank_series)
-        ids, things, names = zip(*new, strict=True)
+        _, things, names = zip(*new, strict=True)
         self._reach(max(things))
         for series, thing, name in new:
             if name not in self._name_ids:
                 self._name_ids[name] = len(self.property_names)
                 self.property_names.append(name)
             self.properties[thing][self.property_names[self._name_ids[name]]] = series
-        rows = np.array(ids)
         table.thing[rows], table.name[rows] = things, [self._name_ids[name] for name in names]
         table.live[rows] = True
 
@@ -149,9 +150,13 @@ class Catalog:
         return self
 
     def columns_of(self, layouts: Array, width: int) -> tuple[Array, Array]:
-        """The series and the kinds of layouts of one width, each as [column, layout]."""
-        slots = self.layouts.offset[layouts][:, None] + np.arange(width)
-        return self.slots.series[slots].T, self.slots.kind[slots].T
+        """The series and the kinds of layouts of one width, each as [column, layout]. A steady fleet has the
+        same layouts in fold after fold, and its blocks then share these arrays."""
+        last = self._last_columns.get(width)
+        if last is None or not np.array_equal(last[0], layouts):
+            slots = self.layouts.offset[layouts][:, None] + np.arange(width)
+            last = self._last_columns[width] = layouts, (self.slots.series[slots].T, self.slots.kind[slots].T)
+        return last[1]
 
 
 @attrs.frozen(eq=False)
@@ -172,7 +177,7 @@ class Draft:
         self.new = Define()
         self._catalog = catalog
         self._things: dict[str, int] = {}
-        self._series: dict[tuple[int, str], int] = {}
+        self._series: dict[int, dict[str, int]] = {}  # by thing
 
     def thing(self, name: str) -> int:
         thing = self._catalog.thing_ids.get(name, self._things.get(name))
@@ -181,21 +186,27 @@ class Draft:
             self.new.things.append((thing, name))
         return thing
 
-    def series(self, thing: int, name: str) -> int:
-        known = self._catalog.properties[thing] if thing < len(self._catalog.properties) else {}
-        series = known.get(name, self._series.get((thing, name)))
-        if series is None:
-            if self._catalog.live_count + len(self._series) >= MAX_PROPERTIES:
-                raise InvalidValueError(
-                    f"a recorder holds {MAX_PROPERTIES:,} properties at most, and {name!r} would be one more"
-                )
-            series = self._series[thing, name] = self._catalog.series_count + len(self._series)
-            self.new.series.append((series, thing, name))
-        return series
+    def series(self, thing: int, names: Sequence[str]) -> list[int]:
+        catalog, new = self._catalog, self.new.series
+        known = catalog.properties[thing] if thing < len(catalog.properties) else {}
+        try:
+            return [known[name] for name in names]
+        except KeyError:
+            drafted = self._series.setdefault(thing, {})
+        missing = [name for name in dict.fromkeys(names) if name not in known and name not in drafted]
+        if len(missing) > (room := MAX_PROPERTIES - catalog.live_count - len(new)):
+            extra = missing[room]
+            raise InvalidValueError(
+                f"a recorder holds {MAX_PROPERTIES:,} properties at most, and {extra!r} would be one more"
+            )
+        first = catalog.series_count + len(new)
+        drafted.update(zip(missing, count(first)))
+        new += zip(count(first), repeat(thing), missing)
+        return [known[name] if name in known else drafted[name] for name in names]
 
     def layout(self, thing: int, names: Sequence[str], kinds: Sequence[int]) -> int:
         layout = self._catalog.layout_count + len(self.new.layouts)
         if layout >= MAX_LAYOUTS:
             raise InvalidValueError(f"a recorder tells {MAX_LAYOUTS:,} shapes of update apart at most")
-        self.new.layouts.append((layout, thing, [self.series(thing, name) for name in names], kinds))
+        self.new.layouts.append((layout, thing, self.series(thing, names), kinds))
         return layout

@@ -41,7 +41,7 @@ class Sheet:
     def block(self, draft: Draft, first_order: int) -> Block:
         """Uses the sheet up."""
         things = [draft.thing(name) for name in self.things]
-        series = np.array([[draft.series(thing, name) for thing in things] for name in self.names], np.int64)
+        series = np.array([draft.series(thing, self.names) for thing in things], np.int64).T
         kinds = np.repeat(np.array(self.kinds, np.uint8)[:, None], len(things), axis=1)
         edges, time, order, bits, packed = self.rows
         order += first_order
