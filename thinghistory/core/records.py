@@ -14,7 +14,7 @@ import numpy as np
 from thinghistory.core.block import Block, sort_rows
 from thinghistory.core.catalog import Catalog
 from thinghistory.core.table import Array, sizes_of
-from thinghistory.core.times import LIMIT, LIMIT_SECONDS, seconds_to_ns
+from thinghistory.core.times import LIMIT, LIMIT_SECONDS, instant_ns, seconds_to_ns
 from thinghistory.core.values import PACKED
 
 _MAGIC = 0xFFF5  # as a float a NaN, and as text no UTF-8, so values seldom look like headers
@@ -114,10 +114,15 @@ def _in_ns(time: Array, heads: Array) -> Array:
     return time
 
 
-def times_of(data: bytes) -> Array:
+def extreme_times(data: bytes) -> Array:
+    """Times among which are the records' earliest and latest."""
     words = np.frombuffer(data, "<i8")
     starts = _starts(words)
-    return _in_ns(words[starts + 1], words[starts])
+    time, heads = words[starts + 1], words[starts]
+    if np.bitwise_and.reduce(heads) & IN_SECONDS:
+        seconds = time.view(np.float64)
+        return np.array([instant_ns(seconds.min()), instant_ns(seconds.max())])
+    return _in_ns(time, heads)
 
 
 def parse(data: bytes, catalog: Catalog, first_order: int) -> list[Block]:

@@ -34,7 +34,9 @@ class Table:
         def __getattr__(self, name: str) -> Array: ...
 
     def __len__(self) -> int:
-        return len(next(iter(vars(self).values()), ()))
+        for column in self.__dict__.values():
+            return len(column)
+        return 0
 
     def __getitem__(self, rows: Array | slice) -> "Table":
         if isinstance(rows, np.ndarray) and rows.dtype == bool:

@@ -41,12 +41,17 @@ def expand_table(stored: list[Any]) -> Table:
 
 def compress_page(page: Block) -> list[Any]:
     """Floats are compressed apart from the other kinds: as floats, their decimals are found."""
-    floats, columns = page.per_row(page.kinds == FLOAT), []
-    for column, (bits, is_float) in enumerate(zip(page.bits, floats, strict=True)):
+    is_float, columns = page.kinds == FLOAT, []
+    for column, (bits, all_floats) in enumerate(zip(page.bits, is_float.all(axis=1), strict=True)):
+        floats, others = (bits, bits[:0]) if all_floats else _parted(bits, page.per_row(is_float[column]))
         packed = b"" if page.packed is None else _squeeze(page.packed[column])
-        columns.append((_squeeze(bits[is_float].view(np.float64)), _squeeze(bits[~is_float]), packed))
+        columns.append((_squeeze(floats.view(np.float64)), _squeeze(others), packed))
     shape = np.concatenate([page.things, np.diff(page.edges), page.series.ravel(), page.kinds.ravel()])
     return [len(page.things), _squeeze(shape), _squeeze(page.time), _squeeze(page.order), columns]
+
+
+def _parted(column: Array, marks: Array) -> tuple[Array, Array]:
+    return column[marks], column[~marks]
 
 
 def expand_page(stored: list[Any], series: Array | None) -> Block | None:

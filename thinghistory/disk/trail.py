@@ -23,7 +23,7 @@ class Stretch(NamedTuple):
 def span_of(op: ops.Op) -> tuple[int, int] | None:
     """The `[start, end)` in which an operation's values lie, if it has any."""
     if isinstance(op, ops.Records) and op.data:
-        times = [records.times_of(op.data)]
+        times = [records.extreme_times(op.data)]
     elif isinstance(op, ops.Extend):
         times = [block.time for block in op.blocks]
     else:
