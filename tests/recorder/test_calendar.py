@@ -221,3 +221,26 @@ def test_a_registration_after_eviction_invents_no_consumption():
         put(recorder, (60, 50_001), (61, 50_002), (120, 50_005))
         recorder.close_windows()
         assert polled(consumer) == [(60, {"x": 50_002}), (120, {"x": 50_005, "x.Increase": 3})]
+
+
+@pytest.mark.parametrize("zone", ["UTC", "+05:30", "Europe/Berlin", "America/New_York"])
+@pytest.mark.parametrize("offset", ["0s", "-300d", "30000d"])
+@pytest.mark.parametrize("window", ["1mo", "1y", "23mo", "729d", "10y", "50y", "99y", "36500d"])
+def test_the_earliest_and_latest_times_lie_in_their_windows(recorder, window, offset, zone):
+    parameters = minutes("n", sampling_window=window, window_offset=offset, timezone=zone)
+    consumer, times = recorder.register("a", parameters), [-9 * 10**18 + 1, 0, 9 * 10**18 - 1]
+    for time in times:
+        recorder.thing("a").set("x", time, at_ns=time)
+    recorder.close_windows()
+    for entries in consumer.get_thing_history(), recorder.read("a", parameters):
+        found = sorted((each.values["x"], each.time_ns, each.end_ns) for each in entries)
+        assert [time for time, start, end in found if start <= time < end] == times
+
+
+def test_decades_start_at_local_new_year(recorder):
+    recorder.thing("a").set("x", 1, at=datetime(2024, 7, 1, tzinfo=UTC))
+    [entry] = recorder.read("a", minutes("n", sampling_window="10y", timezone="Europe/Berlin"))
+    assert (entry.to_json()["time"], entry.to_json()["end"]) == (
+        "2020-01-01T00:00:00+01:00",
+        "2030-01-01T00:00:00+01:00",
+    )

@@ -35,7 +35,7 @@ class Months:
     count: int
 
     def __str__(self) -> str:
-        return f"{self.count}mo"
+        return f"{self.count}mo" if self.count % 12 else f"{self.count // 12}y"
 
 
 class _Default(timedelta):

@@ -13,6 +13,8 @@ from thinghistory.core.times import DAY, HOUR, LATEST, LIMIT, SECOND, span_ns, t
 
 _FIRST_MONDAY = 4 * DAY
 _YEAR = 365 * DAY
+_LONG = 2 * _YEAR  # arithmetic looks up to three windows beyond a time, and int64 has seven years to spare
+_EDGE = (LATEST // DAY - 1) * DAY
 
 
 class Windows(Protocol):
@@ -32,6 +34,8 @@ def windows_for(parameters: HistoryParameters) -> Windows:
     else:
         size = span_ns(window)
         face = Regular(size, (shift + (0 if size % (7 * DAY) else _FIRST_MONDAY)) % size)
+    if face.size + abs(face.shift) > _LONG:
+        return Listed.of(face, tz)
     return face if isinstance(tz, timezone) else Zoned(face, tz)
 
 
@@ -60,7 +64,11 @@ class Regular:
         return starts + self.shift if self.shift else starts
 
     def end_of(self, starts: Array) -> Array:
-        return np.asarray(np.minimum(starts, LATEST - self.size) + self.size)
+        return starts + self.size
+
+    def readings(self) -> list[int]:
+        """Every boundary in int64."""
+        return list(range((self.shift + LATEST) % self.size - LATEST, LATEST, self.size))
 
 
 @attrs.frozen
@@ -78,14 +86,37 @@ class Monthly:
     def end_of(self, starts: Array) -> Array:
         return self._instants(self._months(starts) + self.count)
 
+    def readings(self) -> list[int]:
+        """Every boundary in int64, whatever the shift, and some beyond."""
+        reach = 400 * 12 // self.count + 1
+        months = (self.count * np.arange(-reach, reach + 1)).view("datetime64[M]")
+        return [day * DAY + self.shift for day in months.astype("datetime64[D]").view(np.int64).tolist()]
+
     def _months(self, times: Array) -> Array:
         return (times - self.shift).view("datetime64[ns]").astype("datetime64[M]").view(np.int64)
 
     def _instants(self, months: Array) -> Array:
-        seconds = months.view("datetime64[M]").astype("datetime64[s]").view(np.int64) + self.shift // SECOND
-        return np.asarray(
-            seconds.clip(-LATEST // SECOND + 1, LATEST // SECOND - 1) * SECOND + self.shift % SECOND
-        )
+        return np.asarray(months.view("datetime64[M]").astype("datetime64[ns]").view(np.int64) + self.shift)
+
+
+@attrs.frozen(eq=False)
+class Listed:
+    """Windows of years are few enough to list. The first and last are cut off where int64 ends."""
+
+    bounds: Array
+
+    @classmethod
+    def of(cls, face: Regular | Monthly, tz: tzinfo) -> "Listed":
+        instants = [at for at in face.readings() if abs(at) < _EDGE - DAY]
+        if not isinstance(tz, timezone):
+            instants = [_reads(tz, reading)[0] for reading in instants]
+        return cls(np.array([-_EDGE, *instants, _EDGE]))
+
+    def start_of(self, times: Array) -> Array:
+        return np.asarray(self.bounds[np.searchsorted(self.bounds, times, "right") - 1])
+
+    def end_of(self, starts: Array) -> Array:
+        return np.asarray(self.bounds[np.searchsorted(self.bounds, starts, "right")])
 
 
 @attrs.frozen
@@ -138,7 +169,7 @@ class Zoned:
             for reading in distinct(np.concatenate(readings)).tolist()
             for at in _reads(self.tz, reading)[: 1 + twice]
         ]
-        return max(at for at in bounds if at <= time), min((at for at in bounds if at > time), default=LATEST)
+        return max(at for at in bounds if at <= time), min(at for at in bounds if at > time)
 
 
 def _offset(tz: tzinfo, time: int) -> int:
