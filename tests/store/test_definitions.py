@@ -22,6 +22,7 @@ def tables(store):
     [
         ({"name": "Select"}, "name cannot be 'Select', which is a reserved word"),
         ({"name": 'x"; DROP TABLE th_events; --'}, "only letters, digits and underscores"),
+        ({"name": "xmin"}, "name cannot be 'xmin', which is a reserved word"),
         ({"name": "größe"}, "only letters"),
         ({"name": "x" * 58}, "longer than PostgreSQL's 63 bytes"),
         ({"name": None}, "needs 'name'"),

@@ -21,6 +21,7 @@ MOST_IN_INDEX = 32
 RESERVED = (set(RESERVED_WORDS) - {"new", "of", "off", "old"}) | {
     *("add", "alter", "autoincrement", "between", "commit", "delete", "drop", "escape", "exists", "index"),
     *("insert", "nothing", "set", "transaction", "update", "values", "collation", "concurrently", "lateral"),
+    *("cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"),  # the columns that PostgreSQL gives every table
 }
 
 SCHEDULE = ("description", "frequency", "enabled", "started", "finished")
