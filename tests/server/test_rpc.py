@@ -4,6 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.server.helpers import free_port, serving
 from tests.waiting import eventually
+from thinghistory.server import rpc_methods
 from thinghistory.server.housekeeping import SHORTEST_WAIT
 
 T0 = 1_714_557_600_000
@@ -37,15 +38,38 @@ def test_histories_are_logged_read_and_deleted(client):
         (T0, {"n": 1}),
         (T0 + 1, {"n": 2}),
     ]
-    assert call(client, "getHistory", BATCH | {"offset": 1})["events"] == history["events"][1:]
-    assert call(client, "getHistories", {"limit": 1}) == {"histories": [history], "next": 1}
-    assert [each["labela"] for each in call(client, "getHistories", {"offset": 1})["histories"]] == ["other"]
     assert call(client, "getHistories", {"filter": DIGEST["filter"]}) == {
         "histories": [history],
         "next": None,
     }
     assert call(client, "deleteHistories", {"filter": DIGEST["filter"]}) == {"deleted": 1}
     assert call(client, "getHistory", BATCH) is None
+
+
+def test_paging_skips_no_history_when_those_read_are_deleted(client):
+    for number in range(5):
+        call(client, "log", {"labela": number, "event": {}})
+    read, page = [], {"next": 0}
+    while page["next"] is not None:
+        page = call(client, "getHistories", {"limit": 2, "after": page["next"]})
+        for history in page["histories"]:
+            read.append(history["labela"])
+            call(client, "deleteHistories", {"filter": {"key": "id", "EQ": history["id"]}})
+    assert read == [0, 1, 2, 3, 4]
+
+
+def test_paging_repeats_no_event_when_earlier_ones_arrive(client, monkeypatch):
+    monkeypatch.setattr(rpc_methods, "MOST_EVENTS", 2)
+    for number in range(6):
+        call(client, "log", BATCH | {"event": {"n": number}, "timestamp": T0 + number // 3})
+    pages = [call(client, "getHistory", BATCH)]
+    while pages[-1]["next"]:
+        call(client, "log", BATCH | {"event": {"n": -1}, "timestamp": T0 - 1})
+        pages.append(call(client, "getHistory", BATCH | {"after": pages[-1]["next"]}))
+    assert [[each["event"]["n"] for each in page["events"]] for page in pages] == [[0, 1], [2, 3], [4, 5]]
+    call(client, "log", {"labela": "other", "event": {}})
+    refusal = call(client, "getHistory", {"labela": "other", "after": pages[0]["next"]})
+    assert "after must be the id of an event in this history" in refusal["message"]
 
 
 def test_a_digest_from_registering_to_deleting(client):

@@ -1,8 +1,7 @@
 """The history and digest methods, with their parameters and results in JSON. Times are epoch milliseconds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from itertools import islice
 from typing import Any
 
 import attrs
@@ -13,7 +12,8 @@ from thinghistory.core.batch import jsonable
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.times import checked_ns
 from thinghistory.store.history_store import HistoryStore
-from thinghistory.store.records import LABELS, History, checked_labels, history_id
+from thinghistory.store.reading import read_events_after
+from thinghistory.store.records import LABELS, Event, History, checked_labels, event_place, history_id
 
 Params = dict[str, Any]
 
@@ -65,8 +65,8 @@ def _milliseconds(time: datetime) -> int:
     return round(time.timestamp() * 1000)
 
 
-def _shown(history: History, offset: int = 0) -> Params:
-    events = history.events[offset : offset + MOST_EVENTS]
+def _shown(history: History, events: Sequence[Event]) -> Params:
+    page = events[: MOST_EVENTS + 1]
     return {
         "id": history.id,
         **dict(zip(LABELS, history.labels, strict=False)),
@@ -82,29 +82,36 @@ def _shown(history: History, offset: int = 0) -> Params:
                 "node": each.node,
                 "event": jsonable(each.values),
             }
-            for each in events
+            for each in page[:MOST_EVENTS]
         ],
+        "next": page[-2].id if len(page) > MOST_EVENTS else None,
     }
 
 
 def _get_history(store: HistoryStore, params: Params) -> Params | None:
-    given = _given(params, *LABELS, "offset")
-    offset = checks.integer(given.get("offset", 0), "offset", 0)
-    history = store.get_history(_labels(given))
-    return None if history is None else _shown(history, offset)
+    given = _given(params, *LABELS, "after")
+    if (history := store.get_history(_labels(given))) is None:
+        return None
+    if "after" not in given:
+        return _shown(history, history.events)
+    if event_place(after := given["after"])[0] != history.id:
+        raise InvalidValueError(
+            f"after must be the id of an event in this history, not {checks.brief(after)}"
+        )
+    return _shown(history, read_events_after(store.database, after, MOST_EVENTS + 1))
 
 
 def _get_histories(store: HistoryStore, params: Params) -> Params:
-    given = _given(params, "filter", "offset", "limit")
-    offset = checks.integer(given.get("offset", 0), "offset", 0, 2**31)
+    given = _given(params, "filter", "after", "limit")
+    after = checks.integer(given.get("after", 0), "after", 0)
     limit = checks.integer(given.get("limit", 1000), "limit", 1, 10_000)
     shown: list[Params] = []
     events = 0
-    for history in islice(store.get_histories(given.get("filter")), offset, None):
+    for number, history in store.numbered_histories(given.get("filter"), after):
         if len(shown) == limit or events >= MOST_EVENTS:
-            return {"histories": shown, "next": offset + len(shown)}
-        shown.append(_shown(history))
-        events += len(history.events)
+            return {"histories": shown, "next": after}
+        shown.append(_shown(history, history.events))
+        after, events = number, events + len(history.events)
     return {"histories": shown, "next": None}
 
 

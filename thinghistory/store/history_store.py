@@ -113,12 +113,18 @@ class HistoryStore:
     def get_history(self, labels: Sequence[Label]) -> History | None:
         self._tidy()
         condition = histories.c.public_id == history_id(checked_labels(labels))
-        return next(reading.read_histories(self.database, condition), None)
+        return next((history for _, history in reading.read_histories(self.database, condition)), None)
 
     def get_histories(self, filter: Filter | None = None) -> Iterator[History]:
         """The histories that match, in the order of their creation, fetched page by page."""
+        return (history for _, history in self.numbered_histories(filter))
+
+    def numbered_histories(
+        self, filter: Filter | None = None, after: int = 0
+    ) -> Iterator[tuple[int, History]]:
+        """`get_histories` from behind the number `after` on, each with its own number, for paging."""
         self._tidy()
-        return reading.read_histories(self.database, self._condition(filter))
+        return reading.read_histories(self.database, self._condition(filter), after)
 
     def get_event(self, id: str) -> Event | None:
         """The event with this id, such as the `item_key` in a mirror's update table."""

@@ -38,19 +38,31 @@ def to_event(history: str, row: Record) -> Event:
 
 
 def read_event(database: Database, wanted: str) -> Event | None:
-    history, time_ns, rank, source = event_place(wanted)
-    hid = select(histories.c.id).where(histories.c.public_id == history).scalar_subquery()
-    place = (column == value for column, value in zip(ORDER, (moment(time_ns), rank, source), strict=True))
+    history, query, place = _find(wanted)
     with database.read() as connection:
-        row = connection.execute(EVENTS.where(events.c.hid == hid, *place)).first()
+        row = connection.execute(query.where(tuple_(*ORDER) == place)).first()
     return None if row is None else to_event(history, row)
 
 
-def read_histories(database: Database, condition: Sql) -> Iterator[History]:
-    """In the order of their creation."""
+def read_events_after(database: Database, last: str, count: int) -> list[Event]:
+    """Those that follow the event with that id in its history, whether or not it is still there."""
+    history, query, place = _find(last)
+    with database.read() as connection:
+        rows = connection.execute(query.where(tuple_(*ORDER) > place).order_by(*ORDER).limit(count))
+        return [to_event(history, row) for row in rows]
+
+
+def _find(event: str) -> tuple[str, Select[Any], tuple[Any, int, int]]:
+    """An event's history, the query for all of that history's events, and its own place in `ORDER`."""
+    history, time_ns, rank, source = event_place(event)
+    hid = select(histories.c.id).where(histories.c.public_id == history).scalar_subquery()
+    return history, EVENTS.where(events.c.hid == hid), (moment(time_ns), rank, source)
+
+
+def read_histories(database: Database, condition: Sql, after: int = 0) -> Iterator[tuple[int, History]]:
+    """In the order of their creation, each with the `after` that goes on behind it."""
     columns = histories.c["id", "public_id", "exact", "sealed", "created", "lastupdated", "held"]
     query = select(*columns).where(condition)
-    after = 0
     while True:
         with database.read() as connection:
             page = query.where(histories.c.id > after).order_by(histories.c.id).limit(HISTORIES_A_PAGE)
@@ -62,7 +74,7 @@ def read_histories(database: Database, condition: Sql) -> Iterator[History]:
                 held[row.hid].append(to_event(short[row.hid], row))
         for row in rows:
             long = PagedEvents(database, row.id, row.public_id, row.held)
-            yield _to_history(row, held[row.id] if row.id in short else long)
+            yield row.id, _to_history(row, held[row.id] if row.id in short else long)
         if len(rows) < HISTORIES_A_PAGE:
             return
         after = rows[-1].id
