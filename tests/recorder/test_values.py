@@ -4,7 +4,9 @@ import json
 import math
 import subprocess
 import sys
+from collections import deque
 from datetime import UTC, datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 import attrs
 import numpy as np
@@ -125,6 +127,9 @@ def test_times(recorder, at, expected):
         (lambda a: a.extend(np.array(["NaT", 1], "M8[s]"), {"new": [1, 2]}), ValueError, "NaT"),
         (lambda a: a.extend(np.array(["2500"], "M8[Y]"), {"new": [1]}), ValueError, "years"),
         (lambda a: a.extend(pd.date_range("2024", periods=1), {"new": [1]}), ValueError, "tz_localize"),
+        (lambda a: a.extend(pl.Series([datetime(2024, 1, 1)]), {"new": [1]}), ValueError, "no time zone"),
+        (lambda a: a.extend(pa.array([datetime(2024, 1, 1)]), {"new": [1]}), ValueError, "no time zone"),
+        (lambda a: a.extend(deque([1.0, True]), {"new": [1, 2]}), TypeError, "not True"),
         (lambda a: a.extend([1], {"new": np.array([1j])}), TypeError, "complex"),
     ],
 )
@@ -188,6 +193,38 @@ def test_extend_takes_a_frame_and_keeps_its_types(recorder, frame):
     data = {"i": [2**60 + 1, None], "f": [0.5, 1.5], "s": ["on", None], "b": [True, False]}
     recorder.thing("a").extend(pd.date_range("2024", periods=2, tz="UTC"), frame(data))
     assert repr([entry.values for entry in recorder.read("a")]) == repr(pl.DataFrame(data).to_dicts())
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [
+        (deque, [1, "on"]),
+        (deque, [1, 2.5]),
+        (lambda cells: dict(enumerate(cells)).values(), [True, 2**63]),
+        (lambda cells: pd.Series(pd.Categorical.from_codes([0, -1], cells[:1])), [2**60 + 1, None]),
+        (lambda cells: pd.Series(cells, dtype=pd.ArrowDtype(pa.list_(pa.int64()))), [[1], None]),
+        *((kind, cells) for kind in (pl.Series, pa.array) for cells in ([[1], [2, 3]], [{"a": 1}, {"a": 2}])),
+    ],
+)
+def test_a_column_of_any_kind_gives_its_own_cells(recorder, column, cells):
+    recorder.thing("a").extend([1, 2], {"x": column(cells)})
+    assert repr([entry.values["x"] for entry in recorder.read("a")]) == repr(cells)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [pd.Series, pl.Series, pa.array, lambda cells: pd.Series(pd.arrays.ArrowExtensionArray(pa.array(cells)))],
+)
+def test_a_column_of_times_with_a_zone_keeps_its_instants(recorder, column):
+    noon = datetime(2024, 7, 1, 12, tzinfo=ZoneInfo("Europe/Berlin"))
+    recorder.thing("a").extend(column([noon]), {"x": [1]})
+    assert recorder.read("a")[0].time == noon
+
+
+@pytest.mark.parametrize("name", ["CST", "EST", "UTC"])
+def test_a_fixed_zone_counts_by_its_offset_whatever_its_name(name):
+    china = timezone(timedelta(hours=8), name)
+    assert HistoryParameters(timezone=china) == HistoryParameters(timezone="+08:00")
 
 
 def test_extend_of_many_things_happens_once_for_a_key(recorder, clock):

@@ -1,8 +1,8 @@
 """Checks the tables given to `extend`, and copies them into blocks."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, ValuesView
 from typing import Any
 
 import attrs
@@ -92,12 +92,12 @@ def _named(columns: Any) -> list[tuple[str, Any]]:
 
 def _array(cells: Any) -> Array:
     """A list keeps each value's type, and a frame's null is `None`, where numpy would make floats of all."""
-    nulls = getattr(cells, "null_count", 0)
-    if nulls() if callable(nulls) else nulls:
+    if _needs_objects(cells):
         cells = cells.to_pylist() if hasattr(cells, "to_pylist") else cells.to_list()
-    elif hasattr(getattr(cells, "dtype", None), "na_value"):
-        cells = cells.to_numpy(object, na_value=None).tolist()
-    if not isinstance(cells, list | tuple | range):
+    elif hasattr(getattr(cells, "dtype", None), "na_value"):  # pandas' own types
+        gaps = np.asarray(cells.isna()).tolist()
+        cells = [None if gap else cell for cell, gap in zip(cells.tolist(), gaps, strict=True)]
+    if not isinstance(cells, list | tuple | range | deque | ValuesView):
         given: Array = np.asanyarray(cells)
         return given
     if len(types := set(map(type, cells))) == 1 and (kind := _DTYPE_KINDS.get(types.pop())):
@@ -105,6 +105,15 @@ def _array(cells: Any) -> Array:
         if array.dtype.kind == kind:
             return array
     return np.fromiter(cells, object, len(cells))
+
+
+def _needs_objects(cells: Any) -> bool:
+    """Whether it is a column of Polars or Arrow that has nulls, lists or structs."""
+    if not hasattr(cells, "null_count"):
+        return False
+    if callable(cells.null_count):
+        return bool(cells.null_count() or cells.dtype.is_nested())
+    return bool(cells.null_count or cells.type.num_fields)
 
 
 def _column(name: str, cells: Any, count: int) -> _Column:

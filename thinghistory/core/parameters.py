@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from datetime import UTC, timedelta, tzinfo
+from datetime import UTC, timedelta, timezone, tzinfo
 from functools import cache
 from numbers import Integral
 from typing import Any, Self
@@ -100,6 +100,8 @@ def _meter(value: Any, field: str) -> str:
 
 
 def _zone_name(value: str | tzinfo, field: str) -> str:
+    if isinstance(value, timezone):  # its name, such as CST from `astimezone()`, may be another zone's
+        value = timezone(value.utcoffset(None))
     name = checked_name(str(value) if isinstance(value, tzinfo) else value, field)
     return "UTC" if zone(name) == UTC else str(zone(name))
 

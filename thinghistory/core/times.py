@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import deque
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from fractions import Fraction
 from typing import Any, overload
@@ -29,7 +30,10 @@ _UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": SECOND, "sec": S
 _UNITS |= {"min": 60 * SECOND, "h": HOUR, "H": HOUR, "d": DAY, "D": DAY, "w": 7 * DAY, "W": 7 * DAY}
 _NUMBER = r"\d{1,20}(?:\.\d{1,20})?"
 _PART = rf"({_NUMBER}) ?({'|'.join(sorted(_UNITS, key=len, reverse=True))}) ?"
-_NAIVE = "has no time zone: give it one, as with replace(tzinfo=UTC) or pandas' tz_localize('UTC')"
+_NAIVE = (
+    "has no time zone: give it one, as with replace(tzinfo=UTC), pandas' tz_localize('UTC') "
+    "or Polars' dt.replace_time_zone('UTC')"
+)
 
 
 def instant_ns(at: Instant, field: str = "at") -> int:
@@ -80,10 +84,7 @@ def checked_ns(at_ns: int, field: str = "at_ns") -> int:
 
 def instants_ns(times: Any, field: str = "times") -> Array:
     """`instant_ns` for a whole column. The result is a new array."""
-    if type(times).__module__.startswith("pandas") and times.dtype.kind == "M":
-        if getattr(times.dtype, "tz", None) is None:
-            raise InvalidValueError(f"{field} {_NAIVE}")
-        times = times.to_numpy(f"datetime64[{times.dtype.unit}]")
+    times = _in_utc(times, field)
     if hasattr(times, "mask") and np.ma.is_masked(times):
         raise InvalidValueError(f"{field} has a masked cell: every row needs a time")
     array = np.fromiter(times, object) if _is_uneven(times) else np.asarray(times)
@@ -108,9 +109,19 @@ def instants_ns(times: Any, field: str = "times") -> Array:
     return seconds_to_ns(array.astype(np.float64, copy=False))
 
 
+def _in_utc(times: Any, field: str) -> Any:
+    """A column of pandas, Polars or Arrow knows whether it has a zone, but numpy would take it for UTC."""
+    kind = getattr(times, "dtype", None) or getattr(times, "type", None)
+    of_pandas = type(times).__module__.startswith("pandas") and getattr(kind, "kind", None) == "M"
+    stamp: Any = getattr(kind, "pyarrow_dtype", kind)
+    if getattr(stamp, "tz", getattr(stamp, "time_zone", None if of_pandas else UTC)) is None:
+        raise InvalidValueError(f"{field} {_NAIVE}")
+    return times.to_numpy(f"datetime64[{stamp.unit}]") if of_pandas else times
+
+
 def _is_uneven(times: Any) -> bool:
     """Whether it is a list that numpy would refuse, or would convert wrongly."""
-    return isinstance(times, list | tuple) and not set(map(type, times)) <= {int, float}
+    return isinstance(times, list | tuple | deque) and not set(map(type, times)) <= {int, float}
 
 
 def seconds_to_ns(seconds: Array) -> Array:
