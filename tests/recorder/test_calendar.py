@@ -244,3 +244,10 @@ def test_decades_start_at_local_new_year(recorder):
         "2020-01-01T00:00:00+01:00",
         "2030-01-01T00:00:00+01:00",
     )
+
+
+@pytest.mark.parametrize(("second", "mean"), [(-8e9, 4 - 3 / 17), (8e9 - 1e9, 1 + 3 / 17)])
+def test_a_time_avg_over_more_years_than_int64_holds(recorder, second, mean):
+    recorder.thing("a").extend([-9e9 + 1, second], {"x": [1, 4]})
+    [entry] = recorder.read("a", minutes("time_avg", sampling_window=0), end=8e9)
+    assert entry.values["x.TimeAvg"] == pytest.approx(mean)

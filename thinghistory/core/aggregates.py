@@ -8,7 +8,7 @@ from thinghistory.core import values
 from thinghistory.core.cells import AREA_UNIT, ROOT_SCALE, SCALE, mean_of
 from thinghistory.core.recipe import Recipe
 from thinghistory.core.table import Array, Table
-from thinghistory.core.times import LATEST, span_ns
+from thinghistory.core.times import span_ns
 
 
 @np.errstate(all="ignore")
@@ -38,11 +38,11 @@ def _std(cells: Table) -> Array:
 
 
 def _time_avg(cells: Table, recipe: Recipe) -> Array:
-    """The cells hold the time up to their last samples; the rest of each window is added here."""
+    """The cells hold the time up to their last samples; the rest of each window is added here.
+    Durations are unsigned, since the range of a `read` may be longer than int64's 292 years."""
     last = values.numbers(cells.kind, cells.bits)
-    rest = np.minimum(
-        recipe.windows.end_of(cells.start) - cells.time, span_ns(recipe.parameters.max_hold) or LATEST
-    )
-    rest = np.where(np.isnan(last), 0, rest)
-    share = rest / (cells.held + rest)
-    return np.asarray(cells.area / (cells.held + rest) * AREA_UNIT + np.nan_to_num(last) * share)
+    rest = np.where(np.isnan(last), 0, recipe.windows.end_of(cells.start) - cells.time).view(np.uint64)
+    if hold := span_ns(recipe.parameters.max_hold):
+        rest = np.minimum(rest, hold)
+    whole = cells.held.astype(np.uint64) + rest
+    return np.asarray(cells.area / whole * AREA_UNIT + np.nan_to_num(last) * (rest / whole))

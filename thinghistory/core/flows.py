@@ -70,7 +70,8 @@ def flows_of(samples: Table, carry: Table, recipe: Recipe) -> Table:
             basis = np.maximum(since, np.maximum(start, EARLIEST + hold) - hold)
         begun = np.maximum(since, start)
         held = np.where(np.isnan(number) | (until < begun), 0, until - begun)
-        flows |= {"held": held, "area": np.where(held, number * (held / AREA_UNIT), 0), "hold_basis": basis}
+        area = np.where(held, number * (held.view(np.uint64) / AREA_UNIT), 0)
+        flows |= {"held": held, "area": area, "hold_basis": basis}
     if "increase" in recipe.aggregates and len(rows := np.flatnonzero(~np.isnan(numbers))):
         readings = Table(series=samples.series, time=samples.time, number=numbers)[rows]
         flows["rise"][rows], flows["meter_basis"][rows] = _meter(readings, carry, recipe)
