@@ -43,7 +43,7 @@ def storage_errors(path: Path) -> Iterator[None]:
     except StorageError:
         raise
     except OSError as error:
-        raise StorageError(error.errno, error.strerror, error.filename or str(path)) from error
+        raise StorageError(error.errno, error.strerror, str(error.filename or path)) from error
 
 
 def name_of(kind: str, number: int) -> str:
