@@ -253,6 +253,22 @@ def test_a_batch_in_each_form(recorder):
     assert (batch[-1].thing, [entry.thing for entry in batch[::-1]], list(batch[5:])) == ("b", ["b", "a"], [])
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([2**60 + 1, None], [2**60 + 1, None]),
+        ([21, 21.5, None], [21.0, 21.5, None]),
+        ([2**53 + 1, 0.5], ["9007199254740993", "0.5"]),
+        ([0.5, -(2**53) - 1], ["0.5", "-9007199254740993"]),
+        ([2**63, -1], ["9223372036854775808", "-1"]),
+        ([True, 2], ["true", "2"]),
+    ],
+)
+def test_arrow_has_numbers_where_they_are_exact(recorder, cells, expected):
+    recorder.thing("a").extend(range(len(cells)), {"x": cells})
+    assert repr(recorder.read("a").to_arrow()["x"].to_pylist()) == repr(expected)
+
+
 def test_an_empty_batch_in_each_form(recorder):
     batch = recorder.read("*")
     assert (

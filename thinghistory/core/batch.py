@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from itertools import chain, repeat
 from math import isfinite
@@ -198,7 +199,8 @@ class HistoryBatch(Sequence[HistoryEntry]):
         return frame.assign(time=frame["time"].dt.tz_localize(UTC).dt.tz_convert(self.zone))
 
     def to_arrow(self) -> "pyarrow.Table":
-        """`to_numpy` as a table. Arrow has no column of mixed types: such a key holds each value's JSON."""
+        """`to_numpy` as a table. Arrow has no column of mixed types: unless one type holds all of a key's
+        values exactly, it has their JSON."""
         with needs_extra("frames", "to_arrow"):
             import pyarrow
 
@@ -206,9 +208,11 @@ class HistoryBatch(Sequence[HistoryEntry]):
             if column.dtype != object:
                 return pyarrow.array(column)
             cells = column.tolist()
-            if set(map(type, cells)) - {type(None)} not in ({str}, {bytes}, {float}, {bool}, set()):
-                cells = [None if cell is None else orjson.dumps(jsonable(cell)).decode() for cell in cells]
-            return pyarrow.array(cells)
+            types = set(map(type, cells)) - {type(None)}
+            if types in ({str}, {bytes}, {bool}) or types <= {int, float}:
+                with suppress(OverflowError, pyarrow.ArrowInvalid):  # it refuses to round an int
+                    return pyarrow.array(cells)
+            return pyarrow.array([None if c is None else orjson.dumps(jsonable(c)).decode() for c in cells])
 
         columns = {key: array(column) for key, column in self.to_numpy().items()}
         columns["thing"] = columns["thing"].cast(pyarrow.string())
