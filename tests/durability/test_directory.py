@@ -204,3 +204,24 @@ def test_the_commands(tmp_path):
     segment.write_bytes(segment.read_bytes()[:-1])
     damaged = run("verify", live)
     assert (damaged.returncode, f"{segment.name} is damaged at offset" in damaged.stdout) == (1, True)
+
+
+def test_a_device_that_wakes_in_1970_again_and_again(tmp_path):
+    for boot in range(20):
+        with Recorder(tmp_path, clock=(clock := ManualClock(1.8e9 if boot % 2 else 10))) as recorder:
+            consumer = recorder.register("*", minutes("n"), token="t")
+            recorder.thing(f"boot {boot}").set("x", 1)
+            clock.advance("2m")
+            assert [entry.thing for entry in consumer.get_thing_history(clear=True)] == [f"boot {boot}"]
+
+
+def test_a_long_window_has_the_time_left_after_days_away(tmp_path):
+    with Recorder(tmp_path, clock=ManualClock(86_400)) as recorder:
+        recorder.register("*", minutes("n", sampling_window="10d"), token="t")
+        recorder.extend(Rows("a", [86_400], {"x": [1]}), once="key")
+    with Recorder(tmp_path, clock=(clock := ManualClock(7 * 86_400))) as recorder:
+        assert not recorder.remembers("key")
+        clock.advance("3d4s")
+        assert not recorder.consumer("t").get_thing_history()
+        clock.advance("1s")
+        assert len(recorder.consumer("t").get_thing_history()) == 1

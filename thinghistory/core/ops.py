@@ -89,11 +89,16 @@ class DeleteThing:
 
 @attrs.frozen
 class Reopen:
-    """The recorder was opened again, `away` nanoseconds after it was last known to run."""
+    """The recorder was opened again, `away` and `skipped` nanoseconds after it was last known to run.
+
+    `now` has gone on by `away` alone, a day at most. A device with no clock of its own may seem to have been
+    away since 1970 again and again, and `now` would overflow.
+    """
 
     away: int
     now: int
     wall: int
+    skipped: int = 0
 
 
 Op = Define | Records | Extend | Remember | Close | Register | Unregister | Positions | DeleteThing | Reopen

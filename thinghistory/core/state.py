@@ -107,7 +107,7 @@ class State:
                 self.registry.unregister(registration.token)
         for feed in self.registry.feeds.values():
             if isinstance(feed, WindowFeed):
-                feed.resume(op.now)
+                feed.resume(op.now, op.skipped)
 
     def save(self) -> dict[str, Any]:
         """All but the history, the keys and the closed entries, in values that later changes leave alone."""

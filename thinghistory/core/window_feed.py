@@ -175,9 +175,10 @@ class WindowFeed(Feed):
         series = series[series < len(self._carry)]
         self._carry.put(series, no_carry(len(series)))
 
-    def resume(self, now: int) -> None:
+    def resume(self, now: int, skipped: int) -> None:
         """After reopening, every open window has one cooldown at least."""
-        self._set(self.timers.plus(deadline=np.maximum(self.timers.deadline, now + self.recipe.cooldown)))
+        deadline = np.maximum(self.timers.deadline - skipped, now + self.recipe.cooldown)
+        self._set(self.timers.plus(deadline=deadline))
 
     def save(self) -> Saved:
         self._cells, self._load = [merge([no_cells(), *self._reduced()])], 0

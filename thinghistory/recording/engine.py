@@ -13,7 +13,7 @@ from thinghistory.core.errors import ClosedError, StorageError
 from thinghistory.core.feed import Feed
 from thinghistory.core.history import History
 from thinghistory.core.state import State
-from thinghistory.core.times import LATEST, SECOND, span_ns
+from thinghistory.core.times import DAY, LATEST, LONGEST, SECOND, span_ns
 from thinghistory.disk.storage import Storage
 from thinghistory.recording import journal
 from thinghistory.recording.background import meanwhile
@@ -62,9 +62,10 @@ class Engine:
         self.entries_logged = storage.log.serial if storage else 0
         self.worker = Worker(self, sync_interval)
         self._next_expiry = self._retry_at = 0
-        away = max(0, clock.time_ns() - self.state.wall) if self.state.wall else 0
+        gone = max(0, clock.time_ns() - self.state.wall) if self.state.wall else 0
+        away = min(gone, DAY)  # which ends every idempotency key
         self._base = self.state.now + away - clock.monotonic_ns()
-        self.note(ops.Reopen(away, self.now(), clock.time_ns()))
+        self.note(ops.Reopen(away, self.now(), clock.time_ns(), min(gone - away, 2 * LONGEST)))
         if isinstance(clock, ManualClock):
             clock.followers.add(self)
         _engines.add(self)
