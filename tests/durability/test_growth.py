@@ -12,7 +12,7 @@ import pytest
 from tests.durability.ledger import checkpoint
 from thinghistory import HistoryParameters, ManualClock, Recorder, Rows, backup, verify
 from thinghistory.core.used_keys import UsedKeys
-from thinghistory.disk import files, key_files
+from thinghistory.disk import files, key_files, segments
 from thinghistory.disk.checkpoint import Checkpoint
 
 FREED_BELOW_WHAT_STAYS = """
@@ -142,3 +142,38 @@ def test_cached_indexes_are_bounded_by_bytes_and_go_with_their_files(tmp_path, m
         recorder.delete_thing("t7")  # so that every segment is written anew
         checkpoint(recorder)
         assert cache.nbytes == 0
+
+
+def test_a_read_opens_only_the_segments_of_its_time_beside_wrong_clocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(segments, "mergeable", lambda *_: 0)
+    with Recorder(tmp_path) as recorder:
+        for day in range(20):
+            for thing, start in ("unset", 0), ("right", 1.7e9), ("ahead", 6e9):
+                recorder.thing(thing).extend(start + 86_400 * day + np.arange(10), {"x": [day] * 10})
+            checkpoint(recorder)
+    opened, read = set(), files.Sealed.read
+    monkeypatch.setattr(files.Sealed, "read", lambda file, *place: opened.add(file) or read(file, *place))
+    with Recorder(tmp_path) as recorder:
+        found = recorder.read("*", start=1.7e9 + 86_400 * 7, end=1.7e9 + 86_400 * 8)
+        assert ([entry.values["x"] for entry in found], len(opened)) == ([7] * 10, 1)
+
+
+def test_no_sample_hides_in_a_segments_gap(tmp_path):
+    chance = np.random.default_rng(3)
+    times = np.rint(chance.choice(chance.uniform(-8e9, 8e9, 12), 300) + chance.normal(0, 1e5, 300))
+    with Recorder(tmp_path) as recorder:
+        recorder.extend(Rows([*"abc"], times, {"x": times}, chance.integers(0, 3, 300)))
+    with Recorder(tmp_path) as recorder:
+        for time in times:
+            assert {entry.values["x"] for entry in recorder.read("*", start=time, end=time + 1e-6)} == {time}
+
+
+def test_a_sync_does_not_list_the_directory(tmp_path, monkeypatch):
+    with Recorder(tmp_path) as recorder:
+        recorder.thing("a").set("x", 0)
+        recorder.sync()
+        listings, names = [], files.Files.names
+        monkeypatch.setattr(files.Files, "names", lambda *given: listings.append(given) or names(*given))
+        recorder.thing("a").set("x", 1)
+        recorder.sync()
+        assert not listings

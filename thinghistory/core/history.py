@@ -15,13 +15,14 @@ import numpy as np
 
 from thinghistory.core.block import Block, join, samples_of
 from thinghistory.core.current import latest
-from thinghistory.core.spans import Spans
+from thinghistory.core.spans import Spans, unite
 from thinghistory.core.table import Array, Table, distinct, find, integers
-from thinghistory.core.times import EARLIEST, LATEST
+from thinghistory.core.times import DAY, EARLIEST, LATEST
 from thinghistory.core.values import no_samples
 
 SLICE_SAMPLES = 500_000
 _FAN_IN = 8
+_MOST_GAPS = 4
 
 
 def no_index() -> Table:
@@ -35,6 +36,13 @@ def index_of(pages: Sequence[Block]) -> Table:
     )
 
 
+def gaps_in(index: Table) -> list[tuple[int, int]]:
+    """The widest few. One device with a wrong clock would otherwise make every part span the present."""
+    spans = unite(index.only("start", "end").plus(thing=np.zeros(len(index), np.int64)), _MOST_GAPS + 1)
+    gaps = zip(spans.end[:-1].tolist(), spans.start[1:].tolist(), strict=True)
+    return [(start, end) for start, end in gaps if end - start > DAY]
+
+
 class Part(ABC):
     """Pages of samples whose times lie in `[start, end)`, with an index of their extents."""
 
@@ -42,6 +50,7 @@ class Part(ABC):
     end: int
     samples: int
     nbytes: int
+    gaps: Sequence[Sequence[int]] = ()  # long stretches of that time, as [start, end), that have no sample
     holes: Sequence[Table] = ()  # the extents of pages that were found damaged
     unreadable = False  # whether its index was
 
@@ -54,8 +63,6 @@ class Part(ABC):
         """Those pages, with only those series."""
 
     def extents(self, series: Array, start: int, end: int) -> Table:
-        if self.end <= start or end <= self.start:
-            return no_index()
         index = self.index
         index = index[(index.start < end) & (index.end > start)]
         return index[np.searchsorted(series, index.high, "right") > np.searchsorted(series, index.low)]
@@ -138,6 +145,11 @@ class History:
     def parts(self) -> tuple[Part, ...]:
         return self.stored + self.recent
 
+    def during(self, start: int, end: int) -> list[Part]:
+        """The parts that may have samples of that time."""
+        parts = (part for part in self.parts if part.start < end and part.end > start)
+        return [part for part in parts if not any(low <= start and end <= high for low, high in part.gaps)]
+
     def plus(self, blocks: Sequence[Block], largest: int) -> "History":
         recent = (*self.recent, MemoryPart(blocks))
         if count := mergeable(recent, largest, _FAN_IN):
@@ -202,7 +214,9 @@ class History:
         return lacking
 
     def extents(self, series: Array, start: int, end: int) -> Table:
-        return Table.concat([no_index(), *(part.extents(series, start, end) for part in self.parts)])
+        return Table.concat(
+            [no_index(), *(part.extents(series, start, end) for part in self.during(start, end))]
+        )
 
     def slices(self, series: Array, start: int, end: int) -> list[tuple[int, int]]:
         """Cuts `[start, end)` into stretches that each hold a bounded number of samples of those series."""
@@ -213,6 +227,3 @@ class History:
         crossings = np.flatnonzero(np.diff(np.cumsum(extents.samples) // SLICE_SAMPLES)) + 1
         cuts = [start, *distinct(extents.start[crossings][extents.start[crossings] > start]).tolist(), end]
         return list(pairwise(cuts))
-
-    def read(self, series: Array, start: int, end: int) -> list[Block]:
-        return [block for part in self.parts for block in part.read(series, start, end)]

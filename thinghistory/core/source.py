@@ -34,7 +34,8 @@ class Source:
     meters: Table | None = None  # a feed's carry: it saves the search back through a meter that stands still
 
     def blocks(self, series: Array, start: int, end: int) -> list[Block]:
-        return [seen for part in self.history.parts for seen in self.blocks_in(part, series, start, end)]
+        parts = self.history.during(start, end)
+        return [seen for part in parts for seen in self.blocks_in(part, series, start, end)]
 
     def blocks_in(self, part: Part, series: Array, start: int = EARLIEST, end: int = LATEST) -> list[Block]:
         blocks = part.read(series, start, end)

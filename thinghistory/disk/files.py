@@ -1,6 +1,7 @@
 """The numbered files of a directory: making, reading and removing them, and noting their damage."""
 
 import logging
+import os
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -68,9 +69,9 @@ class Files:
         self._held: WeakValueDictionary[str, Sealed] = WeakValueDictionary()
         self._lock = threading.RLock()
 
-    def names(self, kind: str = "") -> list[str]:
-        names = (path.name for path in self.path.iterdir())
-        return sorted(name for name in names if _NAME.fullmatch(name) and name.startswith(kind))
+    def names(self, kind: str | tuple[str, ...] = "") -> list[str]:
+        names = os.listdir(self.path)  # thrice as quick, among years of segments
+        return sorted(name for name in names if name.startswith(kind) and _NAME.fullmatch(name))
 
     def count_from(self, number: int) -> None:
         self._next = max(self._next, number)

@@ -46,11 +46,11 @@ class Reading:
 
     def _sign(self) -> list[object]:
         """A mapped file's time of change is not kept up, and a recent one may hide a further change."""
-        signature: list[object] = list(self.files.names("checkpoint"))
-        for name in self.files.names("journal") + self.files.names("log"):
+        signature: list[object] = []
+        for name in self.files.names(("checkpoint", "journal", "log")):
             with suppress(FileNotFoundError):
-                changed = (path := self.files.path / name).stat().st_mtime_ns
-                settled = kind_of(name) == "log" and time.time_ns() - changed > _CLOCK_GRAIN
+                changed, kind = (path := self.files.path / name).stat().st_mtime_ns, kind_of(name)
+                settled = kind == "checkpoint" or (kind == "log" and time.time_ns() - changed > _CLOCK_GRAIN)
                 signature += name, changed, settled or zlib.crc32(path.read_bytes())
         return signature
 

@@ -14,6 +14,7 @@ from thinghistory.core.history import (
     History,
     MemoryPart,
     Part,
+    gaps_in,
     index_of,
     mergeable,
     no_index,
@@ -43,15 +44,22 @@ class _Contents(NamedTuple):
 class Segment(Part):
     """Page frames, and then the index twice. Only what is needed to skip a segment is kept in memory."""
 
-    def __init__(
-        self, file: Sealed, start: int, end: int, samples: int, nbytes: int, index_at: int, index_length: int
-    ) -> None:
-        self.file, self.start, self.end, self.samples, self.nbytes = file, start, end, samples, nbytes
+    def __init__(self, file: Sealed, *saved: Any) -> None:
+        self.file = file
+        self.start, self.end, self.samples, self.nbytes, index_at, index_length, *self.gaps = saved
         self._index_place = index_at, index_length
         self._damaged: dict[int, Table] = {}
 
     def save(self) -> list[Any]:
-        return [self.file.name, self.start, self.end, self.samples, self.nbytes, *self._index_place]
+        return [
+            self.file.name,
+            self.start,
+            self.end,
+            self.samples,
+            self.nbytes,
+            *self._index_place,
+            *self.gaps,
+        ]
 
     @classmethod
     def write(cls, files: Files, blocks: Sequence[Block]) -> "Segment":
@@ -61,7 +69,7 @@ class Segment(Part):
             index = index_of(pages)
             index_place = writer.add_twice(codec.encode([compress_table(index), places]))
         extent = int(index.start.min()), int(index.end.max()), int(index.samples.sum())
-        return cls(writer.sealed, *extent, writer.size, *index_place)
+        return cls(writer.sealed, *extent, writer.size, *index_place, *gaps_in(index))
 
     def _contents(self) -> _Contents:
         found = self.file.files.indexes.get(Place(self.file.name, 0), self._load_contents)

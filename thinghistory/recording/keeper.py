@@ -30,6 +30,7 @@ class Keeper:
         self._interval = max(sync_interval * 3 // 4, 1)  # records wait in the journal for the other quarter
         self._sync_at, self._sync_wanted = LATEST, False
         self._retry_at = self._back_off = 0  # of checkpoints
+        self._dropped = 0  # the journal's files before this one are gone
         self._checkpointing = threading.Lock()
         self._syncer = Background("thinghistory sync", self._sync_if_due)
         self._checkpointer = Background("thinghistory checkpoint", self._checkpoint_if_due)
@@ -82,7 +83,9 @@ class Keeper:
         """Also removes the journal's files whose records are now synced in the log."""
         folded = self._engine.state.position[0]
         self.sync_log()
-        self._storage.drop_journals(folded)
+        if folded != self._dropped:  # an old directory takes long to list
+            self._dropped = folded
+            self._storage.drop_journals(folded)
         if self._storage.pressure < 1:
             self.trouble = None
 
