@@ -57,13 +57,19 @@ class Feed(ABC):
         series = self.catalog.series_of(things.tolist())
         return series[self.is_selected(series)]
 
+    def _own_rows(self, by_series: Table) -> Table:
+        """A copy of the selected series' rows, with their ids."""
+        series = np.flatnonzero(self.is_selected(np.arange(len(by_series))))
+        return by_series[series].plus(series=series)
+
     def absorb(self, blocks: Sequence[Block], now: int, source: Source) -> None:
         """`source` already holds the blocks."""
         if own := [part for block in blocks for part in block.pick(self.is_selected(block.series))]:
             self._absorb(own, now, source)
 
-    def leave(self, things: Array) -> None:
-        series = self.selected_of(things)
+    def leave(self, things: Array, series: Array) -> None:
+        """Forgets those things, whose series those are."""
+        series = series[self.is_selected(series)]
         self._series.selected[series] = False
         self._forget(things, series)
 
@@ -124,7 +130,7 @@ class UpdateFeed(Feed):
         self._keep(self._pending[(self._pending.order < keys.first) | (self._pending.order > keys.last)])
 
     def save(self) -> Saved:
-        return {"pending": self._pending, "last": self._last.plus(series=np.arange(len(self._last))).copy()}
+        return {"pending": self._pending, "last": self._own_rows(self._last)}
 
     def agrees(self, seed: Saved, things: Array) -> bool:
         return not (self.recipe.parameters.changes_only or len(self._pending))

@@ -79,6 +79,11 @@ class Registry:
                     return feed.id, {}
         return self.next_feed, seed
 
+    def new_feed(self, id: int, parameters: HistoryParameters) -> Feed:
+        kind = WindowFeed if parameters.sampling_window else UpdateFeed
+        recipe = Recipe.of(computing_part(parameters))
+        return kind(id, recipe, bool(parameters.persistent), self._catalog, lambda job: self.aside(job))
+
     def register(self, op: ops.Register) -> Registration:
         parameters = op.parameters
         if op.token in self.registrations and self.registrations[op.token].id != op.id:
@@ -88,11 +93,7 @@ class Registry:
             if op.seed is not None:
                 self._leave(known)
         if op.feed not in self.feeds:
-            kind = WindowFeed if parameters.sampling_window else UpdateFeed
-            recipe = Recipe.of(computing_part(parameters))
-            self.feeds[op.feed] = kind(
-                op.feed, recipe, bool(parameters.persistent), self._catalog, lambda job: self.aside(job)
-            )
+            self.feeds[op.feed] = self.new_feed(op.feed, parameters)
             self.next_feed = max(self.next_feed, op.feed + 1)
         feed = self.feeds[op.feed]
         registration = known or Registration(op.token, op.id, (), parameters, feed, op.now)
@@ -144,10 +145,9 @@ class Registry:
         for feed in self.feeds.values():
             self._drop(feed, [thing] if thing in feed.audience else [])
 
-    @staticmethod
-    def _drop(feed: Feed, things: list[int]) -> None:
+    def _drop(self, feed: Feed, things: list[int]) -> None:
         if things:
-            feed.leave(np.array(things))
+            feed.leave(np.array(things), self._catalog.series_of(things))
         for thing in things:
             del feed.audience[thing]
 

@@ -1,6 +1,7 @@
 """How a registration starts: its first entries, and the open windows that it takes over."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import attrs
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from thinghistory.core import entries
 from thinghistory.core.block import samples_of
 from thinghistory.core.cells import no_cells
-from thinghistory.core.entries import INITIAL, PARTIAL, REVISED, Entries
+from thinghistory.core.entries import INITIAL, NO_ENTRIES, PARTIAL, REVISED, Entries
 from thinghistory.core.feed import Saved
 from thinghistory.core.flows import no_carry
+from thinghistory.core.history import History
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.query import cells_in, clusters, update_entries, window_entries
 from thinghistory.core.recipe import VALUE, Recipe
@@ -32,7 +34,10 @@ def _grid(parameters: HistoryParameters) -> object:
 
 @attrs.define(eq=False)
 class Seeding:
-    """Iterate over `entries()`, and then take `seed()`. Neither changes the state."""
+    """Iterate over `entries()`, and then take `seed()`. Neither changes the state.
+
+    Once `entries` has been called, the state may move on: the rest works from the history as it was.
+    """
 
     state: State
     things: Array  # those that exist
@@ -41,6 +46,10 @@ class Seeding:
     now: int
     wall: int
     _recipe: Recipe = attrs.field(init=False)
+    _series: Array = attrs.field(init=False)
+    _current: Table = attrs.field(init=False)
+    _history: History = attrs.field(init=False)
+    _next_order: int = attrs.field(init=False)
     _floors: Array = attrs.field(init=False)
     _delivered: Spans = attrs.Factory(Spans)
     _foreign: Table = attrs.Factory(no_spans)
@@ -51,6 +60,9 @@ class Seeding:
 
     def __attrs_post_init__(self) -> None:
         self._recipe = Recipe.of(self.parameters)
+        self._series = self._selected(self.things)
+        self._current = self.state.current.of(self._series)
+        self._history, self._next_order = self.state.history, self.state.next_order
         self._floors = np.zeros(len(self.state.catalog.thing_names), np.int64)
         self._walls = np.full(len(self._floors), self.wall)
 
@@ -59,22 +71,23 @@ class Seeding:
 
     @property
     def _source(self) -> Source:
-        return attrs.evolve(self.state.source, floors=self._floors if self._floors.any() else None)
+        return Source(self._history, self.state.catalog, self._floors if self._floors.any() else None)
 
     def entries(self) -> Iterator[Entries]:
-        newcomers = self.things
+        newcomers, first = self.things, list[Entries]()
         if self.replaced:
             before = self.state.existing(self.replaced.things)
             newcomers = np.setdiff1d(self.things, before)
-            yield from self._handover(self.replaced, before)
+            first += self._handover(self.replaced, before)
         series = self._selected(newcomers)
         if self.parameters.report_initial_values:
-            yield self._initial(series)
+            first.append(self._initial(series))
         if self.parameters.ignore_existing_history:
             self._floors[newcomers] = self.state.next_order
         elif len(series):
             past = self._past_windows if self.parameters.sampling_window else self._past_updates
-            yield from past(series)
+            return chain(first, past(series))
+        return iter(first)
 
     def _initial(self, series: Array) -> Entries:
         catalog = self.state.catalog
@@ -175,14 +188,14 @@ class Seeding:
     def seed(self) -> Saved:
         if not len(self.things):
             return {}
-        series = self._selected(self.things)
+        series = self._series
         if not self.parameters.sampling_window:
-            unseen = np.setdiff1d(series, self._last.series) if self.parameters.changes_only else series[:0]
-            current = self.state.current.of(unseen).only(*vars(self._last))
+            unseen = ~np.isin(self._current.series, self._last.series) & self.parameters.changes_only
+            current = self._current[unseen].only(*vars(self._last))
             return {"pending": no_samples(), "last": Table.concat([self._last, current])}
         cells, carry = Table.concat([no_cells(), *self._open]), no_carry(0).plus(series=series[:0])
         if self._recipe.carries:
-            known = series[self._floors[self.state.catalog.series.thing[series]] < self.state.next_order]
+            known = series[self._floors[self.state.catalog.series.thing[series]] < self._next_order]
             carry = self._source.final_carry(known, self._recipe).plus(series=known)
         return {
             "timers": self._timers(cells) if len(cells) else no_timers(),
@@ -193,6 +206,29 @@ class Seeding:
             "carry": carry,
         }
 
+    def caught_up(self, seed: Saved, things: Array, now: int) -> tuple[Entries, Saved]:
+        """Further entries, and the seed for the `things` that exist by `now`. What has been recorded since
+        the start goes through a feed, as if the registration had been there for it."""
+        state = self.state
+        if state.next_order == self._next_order and np.array_equal(things, self.things):
+            return NO_ENTRIES, seed
+        feed, series = state.registry.new_feed(0, self.parameters), self._selected(things)
+        feed.newcomers += np.union1d(series, self._series).tolist()
+        if seed:
+            feed.restore(seed)
+        feed.leave(np.setdiff1d(self.things, things), np.setdiff1d(self._series, series))
+        since = attrs.evolve(state.source, floors=np.full(len(state.catalog.thing_names), self._next_order))
+        parts, seen = state.history.parts, set(self._history.parts)
+        for count, part in enumerate(parts, 1):
+            if part not in seen:
+                then = attrs.evolve(state.history, stored=parts[:count], recent=())
+                feed.absorb(since.blocks_in(part, series), now, Source(then, state.catalog))
+        if feed.deadline > now:
+            return NO_ENTRIES, feed.save()
+        keys, closed = feed.closing(now, state.source, state.current)
+        feed.closed(keys)
+        return closed, feed.save()
+
     def _timers(self, cells: Table) -> Table:
         """A window has the time left that its thing's clock gives it, but no more than its length."""
         keys = Table(thing=self.state.catalog.series.thing[cells.series], start=cells.start)
@@ -201,7 +237,7 @@ class Seeding:
         end = self._recipe.windows.end_of(keys.start)
         wall = self._walls[keys.thing]
         left = np.minimum(np.maximum(end, wall) - wall, end - keys.start)
-        lacking = self.state.history.may_lack(keys.thing, keys.start, end)
+        lacking = self._history.may_lack(keys.thing, keys.start, end)
         flags = np.where(lacking, PARTIAL, REVISED * self._delivered.overlap(keys.thing, keys.start, end))
         deadline = self.now + left + self._recipe.cooldown
         return keys.plus(end=end, deadline=deadline, first_order=np.full(len(keys), -1), flags=flags)

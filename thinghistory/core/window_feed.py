@@ -189,7 +189,7 @@ class WindowFeed(Feed):
             "delivered": self.delivered.of(things),
             "foreign": self.foreign.of(things),
             "floors": Table(thing=things, order=self.floors_of(things))[self.floors_of(things) > 0],
-            "carry": self._carry.plus(series=np.arange(len(self._carry))).copy(),
+            "carry": self._own_rows(self._carry),
         }
 
     def agrees(self, seed: Saved, things: Array) -> bool:

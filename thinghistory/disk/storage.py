@@ -91,7 +91,7 @@ class Storage:
 
     def keep(self, parts: Iterable[Entries]) -> list[Any]:
         """A new registration's first entries: as they are if they are few, else as parcels on disk."""
-        held, parts = [], filter(len, parts)
+        held, parts = [], iter(parts)
         for entries in parts:
             held.append(entries)
             if sum(len(each.cells) for each in held) > _INLINE_CELLS:

@@ -4,6 +4,7 @@
 """
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from weakref import WeakSet
@@ -56,6 +57,7 @@ class Engine:
         self.keeper = Keeper(self, storage, sync_interval) if storage else None
         self.compactor = Compactor(self)
         self.lock = ShieldedLock()
+        self.seeding = threading.RLock()  # held while a new registration reads the history, without `lock`
         self.waiters: dict[str, list[Callable[[], object]]] = {}  # by token
         self.closed, self.why_closed = False, closed_error
         self.broken = False  # a change was interrupted half-way, so only the log is to be trusted
@@ -281,7 +283,8 @@ class Engine:
                 self.closed = True
                 for token in self.waiters:
                     self.wake(token)
-        self.worker.stop()
+        with self.seeding:  # it gives up, but may be writing to the directory
+            self.worker.stop()
         self.compactor.stop()
         if self.keeper:
             self.keeper.close()
