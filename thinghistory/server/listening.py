@@ -1,5 +1,6 @@
 """Serves a service's application on a socket, until `stop` is set. Requests in hand are answered first."""
 
+import asyncio
 import contextlib
 import signal
 import socket
@@ -7,14 +8,13 @@ import threading
 from collections.abc import Iterator
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.server.app import create_app
+from thinghistory.server.connections import Connection
 from thinghistory.server.service import Service
 
 GRACE_SECONDS = 10
-LONGEST_HEAD = 1 << 20
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -29,26 +29,6 @@ def bind(host: str, port: int) -> socket.socket:
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-class _Protocol(HttpToolsProtocol):
-    """httptools would collect a header of any length, before any token is checked."""
-
-    _since_body = 0
-
-    def data_received(self, data: bytes | memoryview) -> None:
-        self._since_body += len(data)
-        super().data_received(data)
-        if self._since_body > LONGEST_HEAD:
-            self.transport.abort()
-
-    def on_body(self, body: bytes) -> None:
-        self._since_body = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._since_body = 0
-        super().on_message_complete()
 
 
 class HttpServer(uvicorn.Server):
@@ -68,10 +48,10 @@ class HttpServer(uvicorn.Server):
             server_header=False,
             proxy_headers=False,
             lifespan="off",
-            http=_Protocol,
+            http=Connection,
             ws="none",
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=GRACE_SECONDS,
+            timeout_graceful_shutdown=GRACE_SECONDS + 2,
         )
         super().__init__(config)
 
@@ -83,7 +63,13 @@ class HttpServer(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._app.state.stopping.set()
+        asyncio.get_running_loop().call_later(GRACE_SECONDS, self._cut_off)
         await super().shutdown(sockets)
+
+    def _cut_off(self) -> None:
+        """Their requests then end as when a client leaves. uvicorn would cancel them, and answer 500."""
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
 
 @contextlib.contextmanager

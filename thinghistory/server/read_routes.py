@@ -1,14 +1,16 @@
 """The routes that read: current values, the available history and digests' rows. Each runs on a thread."""
 
 import bisect
+from collections.abc import Generator, Iterable
 from itertools import islice
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from starlette.background import BackgroundTask
 
-from thinghistory.core.batch import jsonable
+from thinghistory.core.batch import HistoryBatch, jsonable
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.times import to_text, zone
@@ -79,8 +81,7 @@ def read_history(
     its_zone = zone(parameters.timezone)
     low, high = query_instant(start, "start", its_zone), query_instant(end, "end", its_zone)
     if format == "csv" or (format is None and "text/csv" in request.headers.get("accept", "")):
-        pieces = csv_pieces(recorder.scan(things or "*", parameters, start=low, end=high))
-        return StreamingResponse(pieces, media_type="text/csv")
+        return _csv(recorder.scan(things or "*", parameters, start=low, end=high))
     pinned = {name: f"{time}Z" for name, time in (("start", low), ("end", high)) if time is not None}
     if place.time_ns is not None and not parameters.changes_only:  # which needs the values before the page
         low = np.datetime64(place.time_ns, "ns")
@@ -102,6 +103,16 @@ def digest_rows(
     with view_rows(store.database, name, child) as (columns, rows):
         found = list(islice(rows, limit + 1))
     return json_response({"columns": columns, "rows": found[:limit], "more": len(found) > limit})
+
+
+def _csv(batches: Iterable[HistoryBatch]) -> Response:
+    """Closing the pieces frees their temporary files, also when the client has left early."""
+
+    def written() -> Generator[str, None, None]:
+        yield from csv_pieces(batches)
+
+    pieces = written()
+    return StreamingResponse(pieces, media_type="text/csv", background=BackgroundTask(pieces.close))
 
 
 def _parameters(request: Request) -> HistoryParameters:
