@@ -143,3 +143,14 @@ def test_unregistering_ends_a_waiting_poll(served):
         eventually(lambda: waiting(served))
         served.client.delete("/api/consumers/c")
     assert poll.result().status_code == 404
+
+
+def test_a_poll_that_waits_for_a_busy_recorder_holds_up_no_other_request(served):
+    served.client.put("/api/consumers/c", json={"things": "*"})
+    engine = served.recorder._engine
+    with poll_on_a_socket(served):
+        eventually(lambda: waiting(served))
+        with engine.lock:  # as during a long registration
+            engine.wake("c")
+            for _ in range(3):
+                assert served.client.get("/health", timeout=5).status_code == 200

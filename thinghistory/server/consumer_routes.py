@@ -1,4 +1,4 @@
-"""Consumers over HTTP. A poll moves no position, so it is safe to repeat, and it waits with no thread."""
+"""Consumers over HTTP. A poll moves no position, so it is safe to repeat, and all wait on one thread."""
 
 import asyncio
 from typing import Annotated, Any
@@ -64,7 +64,7 @@ async def _wait(
 ) -> HistoryBatch | None:
     """Gives up when the client leaves or the service stops."""
     poll = consumer.get_thing_history_async(most, min_count=least, timeout=seconds, after=after)
-    polling = asyncio.create_task(poll)
+    polling = asyncio.create_task(service_of(request).waiting_room.run(poll))
     tasks = [polling, *map(asyncio.create_task, [_departure(request), request.app.state.stopping.wait()])]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -14,6 +14,7 @@ from thinghistory.server.committer import Committer
 from thinghistory.server.config import Config
 from thinghistory.server.housekeeping import Housekeeper
 from thinghistory.server.tokens import Keyring, main_token
+from thinghistory.server.waiting_room import WaitingRoom
 
 
 class Service:
@@ -34,6 +35,8 @@ class Service:
             stack.callback(self.forwarding.close)
             self.committer = Committer(recorder)
             stack.callback(self.committer.close)
+            self.waiting_room = WaitingRoom()
+            stack.callback(self.waiting_room.close)
             workers: list[Housekeeper | Supervisor] = [self.housekeeper, *self.plugins]
             for worker in workers:
                 worker.start()
