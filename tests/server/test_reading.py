@@ -119,3 +119,60 @@ def test_a_wrong_query_names_its_cause(plant, query, cause):
     answer = plant.client.get(f"/api/history?{query}")
     assert answer.status_code == 400
     assert cause in answer.json()["error"]
+
+
+def rest(client, answer):
+    entries = []
+    while answer["next"]:
+        answer = client.get(answer["next"]).json()
+        entries += answer["entries"]
+    return entries
+
+
+@pytest.mark.parametrize("query", ["", "sampling_window=1d&compute=n", "compute=n&start=1"])
+@pytest.mark.parametrize("gone", ["a", "ab", "abc"])
+def test_no_entry_is_skipped_when_earlier_ones_of_its_time_go(served, query, gone):
+    for name in "abcdef":
+        served.recorder.thing(name).set("x", 1, at=T0)
+    first = served.client.get(f"/api/history?limit=3&{query}").json()
+    for name in gone:
+        served.recorder.delete_thing(name)
+    assert [entry["thing"] for entry in rest(served.client, first)] == ["d", "e", "f"]
+
+
+def test_no_update_is_skipped_when_the_history_limit_takes_earlier_ones():
+    def write(at, count):
+        served.recorder.thing("a").extend(np.full(count, at), {"x": np.random.default_rng(at).random(count)})
+
+    def held():
+        return [entry.values for entry in served.recorder.read("a", end=T0 + 1)]
+
+    with serving(None, {"history-limit": 1 << 20}) as served:
+        for _ in range(4):
+            served.recorder.thing("a").extend(np.full(2000, T0), {"x": np.arange(2000) + len(held())})
+        first = served.client.get(f"/api/history?limit=3000&end={T0 + 1}").json()
+        for at in range(T0 + 1, T0 + 1000):
+            write(at, 1000)
+            if len(held()) < 8000:
+                break
+        expected = [values for values in held() if values["x"] >= 3000]
+        assert 0 < len(held()) < 8000
+        assert [entry["values"] for entry in rest(served.client, first)] == expected
+
+
+def test_no_window_comes_twice_while_things_write_into_it(served):
+    served.recorder.thing("a").set("x", 1, at=0)
+    for name in "bcd":
+        served.recorder.thing(name).set("x", 1, at=T0)
+    first = served.client.get(f"/api/history?limit=2&sampling_window=1h&start={T0}").json()
+    for name in "ac":
+        served.recorder.thing(name).set("x", 2, at=T0 + 1)
+    assert [entry["thing"] for entry in first["entries"] + rest(served.client, first)] == ["b", "c", "d"]
+
+
+@pytest.mark.parametrize(("query", "count"), [("", 6), ("sampling_window=36500d", 2)])
+def test_pages_of_equal_updates_at_the_earliest_time(served, query, count):
+    for name in "aabbaa":
+        served.recorder.thing(name).set("x", 1, at=-8_999_999_999.5)
+    first = served.client.get(f"/api/history?limit=1&{query}").json()
+    assert len(rest(served.client, first)) == count - 1

@@ -13,7 +13,7 @@ from starlette.background import BackgroundTask
 from thinghistory.core.batch import HistoryBatch, jsonable
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.times import to_text, zone
+from thinghistory.core.times import LIMIT, SECOND, to_text, zone
 from thinghistory.formats.writing import csv_pieces
 from thinghistory.server import schemas
 from thinghistory.server.access import MayRead, service_of
@@ -83,7 +83,8 @@ def read_history(
     if format == "csv" or (format is None and "text/csv" in request.headers.get("accept", "")):
         return _csv(recorder.scan(things or "*", parameters, start=low, end=high))
     pinned = {name: f"{time}Z" for name, time in (("start", low), ("end", high)) if time is not None}
-    if place.time_ns is not None and not parameters.changes_only:  # which needs the values before the page
+    # A window may begin before any time that a read takes, and changes need the values before the page.
+    if place.time_ns >= SECOND - LIMIT and not parameters.changes_only:
         low = np.datetime64(place.time_ns, "ns")
     texts, following = page(recorder.scan(things or "*", parameters, start=low, end=high), place, limit)
     link = _link(request, cursor=following, **pinned) if following else None
@@ -95,6 +96,7 @@ def digest_rows(
     request: Request, grant: MayRead, name: str, child: str | None = None, limit: Limit = 1000
 ) -> Response:
     """The first rows of a digest's view, or of a child table's."""
+    only(request, ["child", "limit"])
     store = service_of(request).recorder.store
     try:
         store.get_digest(name)
