@@ -98,6 +98,8 @@ def test_what_is_set_aside_is_shown_and_sent_again(service, listener):
     )
     listener.answer = lambda request: 200
     assert client.delete(path, headers=bearer("reader")).status_code == 403
+    for method, tail in ("DELETE", ""), ("POST", "/resend"), ("GET", ""):
+        assert "no parameter 'thru'" in client.request(method, f"{path}{tail}?thru=1").text
     assert client.delete(path, params={"through": 1}).json() == {"count": 1}
     assert client.post(f"{path}/resend").json() == {"count": 1}
     eventually(lambda: listener.requests[-1].body == b"bad 2" and listener.requests[-1].status == 200)

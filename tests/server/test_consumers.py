@@ -154,3 +154,10 @@ def test_a_poll_that_waits_for_a_busy_recorder_holds_up_no_other_request(served)
             engine.wake("c")
             for _ in range(3):
                 assert served.client.get("/health", timeout=5).status_code == 200
+
+
+def test_a_misspelt_parameter_is_refused(client):
+    client.put("/api/consumers/c", json={"things": "*"})
+    assert "did you mean 'after'" in client.get("/api/consumers/c/history?afer=1").text
+    assert "did you mean 'delete_store'" in client.delete("/api/consumers/c?delete-store").text
+    assert "did you mean 'child'" in client.get("/api/digests/d?chld=steps").text

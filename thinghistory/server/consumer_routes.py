@@ -19,7 +19,7 @@ from thinghistory.server.access import MayConsume, MayRead, require, service_of
 from thinghistory.server.answers import json_array, json_response
 from thinghistory.server.bodies import read_json
 from thinghistory.server.problems import Refusal
-from thinghistory.server.queries import Count
+from thinghistory.server.queries import Count, only
 from thinghistory.server.schemas import gives, takes
 from thinghistory.server.service import Service
 
@@ -46,6 +46,7 @@ async def poll(
     timeout: Annotated[str, Query(description="Seconds, or a duration such as 1m.")] = "0",
 ) -> Response:
     """The uncleared entries after the sequence `after`. It waits up to `timeout` for `min_count` of them."""
+    only(request, ["after", "max_count", "min_count", "timeout"])
     seconds, most = duration_ns(timeout, "timeout") / SECOND, min(max_count or MOST_ENTRIES, MOST_ENTRIES)
     consumer = await run_in_threadpool(service_of(request).recorder.consumer, token)
     batch = None
@@ -161,6 +162,7 @@ def _check_change(
 @router.delete("/api/consumers/{token:path}", status_code=204)
 def unregister(request: Request, grant: MayConsume, token: str, delete_store: bool = False) -> Response:
     """Deletes a consumer with its uncleared entries. Its mirror is sealed, or with `delete_store` deleted."""
+    only(request, ["delete_store"])
     service = service_of(request)
     _refuse_forwarded(service, token)
     consumer = service.recorder.consumer(token)

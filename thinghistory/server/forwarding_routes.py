@@ -78,6 +78,7 @@ def set_aside(
     max_count: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> Response:
     """The messages that the listener refused, oldest first."""
+    only(request, ["after", "max_count"])
     found = _find(request, name).set_aside(max_count, after=after)
     return json_response({"messages": [attrs.asdict(each) for each in found]})
 
@@ -85,6 +86,7 @@ def set_aside(
 @router.post(f"{_SET_ASIDE}/resend", responses=gives(_COUNTED))
 def resend_set_aside(request: Request, grant: MayAdminister, name: str, through: Through = None) -> Response:
     """Moves them to the end of the queue."""
+    only(request, ["through"])
     _check_active(aggregator := _find(request, name))
     return json_response({"count": aggregator.resend_set_aside(through)})
 
@@ -92,6 +94,7 @@ def resend_set_aside(request: Request, grant: MayAdminister, name: str, through:
 @router.delete(_SET_ASIDE, responses=gives(_COUNTED))
 def discard_set_aside(request: Request, grant: MayAdminister, name: str, through: Through = None) -> Response:
     """Deletes them."""
+    only(request, ["through"])  # a misspelt limit would delete everything
     return json_response({"count": _find(request, name).discard_set_aside(through)})
 
 
