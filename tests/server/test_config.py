@@ -123,3 +123,33 @@ def test_editing_a_consumer_keeps_its_entries_and_a_wrong_edit_changes_nothing(l
         consumer = recorder.consumer("minutes")
         assert consumer.parameters.sampling_window == timedelta(minutes=5)
         assert consumer.get_thing_history()[0].values["x.N"] == 1
+
+
+def test_a_leading_zero_makes_no_octal_number(load):
+    config = load(
+        CONSUMER.replace("+10:00", "+0530")
+        + "aggregators: [{name: a, entity-id: 022, account-id: 008, data-type: json, active: no}]\n"
+        + "tokens: [{token: t, account-id: 008}]\nhistory-limit: 2_000_000\n"
+    )
+    [aggregator] = config.forwarding.aggregators
+    assert (aggregator.entity_id, aggregator.active, config.history_limit) == (22, False, 2_000_000)
+    assert config.tokens["t"].reaches(aggregator.account_id)
+    assert config.consumers[0].parameters.timezone == "UTC+05:30"
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        *((each, each) for each in ["ON", "off", "no", "0123", "0x00158d0001", "12e4567"]),
+        ("True", True),
+        ("1e3", 1000.0),
+        ("'1e3'", "1e3"),
+        ("-0", 0),
+        ("0.5", 0.5),
+        ("${LIMIT}", 2.5),
+    ],
+)
+def test_a_filter_compares_with_what_is_written(load, monkeypatch, written, meant):
+    monkeypatch.setenv("LIMIT", "2.5")
+    [digest] = load(f"digests:\n  - filter:\n      key: labela\n      EQ: {written}\n").digests
+    assert repr(digest["filter"]["EQ"]) == repr(meant)

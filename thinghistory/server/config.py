@@ -126,7 +126,7 @@ def _tokens(top: Settings) -> dict[str, Grant]:
         if account is None:
             found[secret] = Grant(section.choice("scope", RIGHTS))
         else:
-            account = account if type(account) is int else section.text("account-id")
+            account = account if type(account) is int else section.text("account-id").lstrip("0") or 0
             found[secret] = Grant(section.choice("scope", ("send", "write"), "send"), str(account))
     return found
 

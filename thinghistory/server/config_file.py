@@ -1,5 +1,6 @@
 """Reads the config's YAML, with `${NAME}` taken from the environment. No error quotes the file."""
 
+import math
 import os
 import re
 from pathlib import Path
@@ -13,6 +14,9 @@ from thinghistory.plugins.hiding import SECRET_KEY
 _VARIABLE = re.compile(r"(\$?)\$\{(\w+)\}")
 _TEXT = "tag:yaml.org,2002:str"
 _PLAIN = {"tag:yaml.org,2002:int": r"0|-?[1-9][0-9]{0,17}", "tag:yaml.org,2002:bool": "true|false"}
+_OTHER_BASE = re.compile(r"[-+]?0.+")  # of a whole number: YAML reads 022 as 18
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_COMPARISONS = ("EQ", "NEQ", "LT", "LTE", "GT", "GTE")
 
 
 def read_yaml(path: Path) -> Any:
@@ -44,6 +48,7 @@ def _prepare(node: yaml.Node, key: str, seen: set[int]) -> None:
     seen.add(id(node))
     if isinstance(node, yaml.ScalarNode):
         _substitute(node, key)
+        _correct_type(node, key)
     elif isinstance(node, yaml.SequenceNode):
         for item in node.value:
             _prepare(item, key, seen)
@@ -74,3 +79,15 @@ def _substitute(node: yaml.ScalarNode, key: str) -> None:
         node.tag = _TEXT
     elif replaced and not node.style:
         node.tag = next((tag for tag, form in _PLAIN.items() if re.fullmatch(form, node.value)), _TEXT)
+
+
+def _correct_type(node: yaml.ScalarNode, key: str) -> None:
+    """A digest's filter takes a value of any type, so no later check would notice that YAML reads `ON` as
+    true and `1e3` as text."""
+    if node.tag.endswith(":int") and _OTHER_BASE.fullmatch(node.value):
+        node.tag = _TEXT
+    elif key in _COMPARISONS and not node.style:
+        if node.tag.endswith(":bool") and node.value.lower() not in ("true", "false"):
+            node.tag = _TEXT
+        elif node.tag == _TEXT and _NUMBER.fullmatch(node.value) and math.isfinite(float(node.value)):
+            node.tag = "tag:yaml.org,2002:" + ("int" if node.value.lstrip("-").isdigit() else "float")
