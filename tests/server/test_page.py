@@ -148,3 +148,9 @@ def test_markup_stays_text_among_ten_thousand_things(page, tmp_path):
         assert page.evaluate(
             "[window.ran, document.querySelectorAll('body script, main img, nav img').length]"
         ) == [None, 0]
+
+
+def test_a_token_with_a_plus_works_as_it_is_typed_into_the_address(page):
+    with serving(None, {"tokens": [{"token": "q+Z/8w+", "scope": "read"}]}) as served:
+        page.goto(f"{served.url}/#span=1h&token=q+Z/8w+")
+        expect(page.get_by_text("Nothing is recorded yet")).to_be_visible()

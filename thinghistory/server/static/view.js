@@ -19,7 +19,7 @@ export const view = { thing: null, span: "1h", zoom: null, charts: null, bars: n
 
 export function readAddress() {
   const given = new URLSearchParams(location.hash.slice(1));
-  if (given.has("token")) keepToken(given.get("token"));
+  if (given.has("token")) keepToken(given.get("token").replaceAll(" ", "+")); // a typed + reads as a space
   const list = (key) => (given.has(key) ? given.getAll(key).filter(Boolean) : null);
   const zoom = given.getAll("zoom").map(Number);
   change({
