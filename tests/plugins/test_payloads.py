@@ -24,6 +24,8 @@ BERLIN = ZoneInfo("Europe/Berlin")
         (b"ON", "ON"),
         (b'"12"', "12"),
         (b"007", "007"),
+        (b"12e45678", "12e45678"),
+        (b"-inf", float("-inf")),
         (b"1.2.3", "1.2.3"),
         (b"[INFO] up", "[INFO] up"),
         (b"89490200001234567890", "89490200001234567890"),
@@ -73,6 +75,7 @@ def test_bad_payloads(payload, cause):
         T0 * 10**9,
         "2024-05-01T12:00:00",
         "2024-05-01T10:00:00.000Z",
+        "2024-05-01t10:00:00z",
     ],
 )
 def test_times(stamp):
@@ -91,3 +94,8 @@ def test_times_that_cannot_be_trusted(stamp):
 def test_the_hour_that_comes_twice_is_the_one_that_is_now(offset):
     now = int(datetime.fromisoformat(f"2024-10-27T02:30:00{offset}").timestamp()) * 10**9
     assert stamp_ns("2024-10-27T02:30:00", BERLIN, now + 10**9) == now
+
+
+@pytest.mark.parametrize("stamp", ["2024-05-01T10:00:00.123456789Z", "2024-05-01T12:00:00.123456789"])
+def test_a_written_time_keeps_its_nanoseconds(stamp):
+    assert stamp_ns(stamp, BERLIN, 0) == T0 * 10**9 + 123_456_789

@@ -170,3 +170,26 @@ def test_events_stay_while_the_query_is_wrong(database):
         execute("INSERT INTO tanks (id) VALUES (1)")
         assert "levl" in eventually(lambda: supervisor.status()["error"])
     assert execute("SELECT count(*) FROM changes") == 1
+
+
+def test_two_columns_of_one_name_do_not_hide_each_other(database):
+    execute, settings = database
+    sql = "SELECT id, level, id, note AS level FROM tanks WHERE id = :key"
+    with running(load("table"), **settings | {"single_item_sql": sql}) as (supervisor, _):
+        eventually(lambda: supervisor.plugin.status()["ready"])
+        execute("INSERT INTO tanks VALUES (7, 1.25, NULL, 'full')")
+        assert "two columns named 'level'" in eventually(lambda: supervisor.status()["error"])
+    assert execute("SELECT count(*) FROM changes") == 1
+
+
+@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+def test_long_whole_numbers_keep_their_digits(database):
+    execute, settings = database
+    sim = 89490200001234567890
+    sql = f"SELECT {2**64 - 1} AS a, {sim} AS b, jsonb_build_object('sim', {sim}, 'on', true) AS c"
+    settings |= {"single_item_sql": f"{sql} FROM tanks WHERE id = :key"}
+    with running(load("table"), **settings) as (supervisor, recorder):
+        eventually(lambda: supervisor.plugin.status()["ready"])
+        execute("INSERT INTO tanks (id) VALUES (7)")
+        values = eventually(lambda: recorder.thing("7").values)
+    assert values == {"a": 2**64 - 1, "b": str(sim), "c": {"sim": str(sim), "on": True}}

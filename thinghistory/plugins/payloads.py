@@ -1,13 +1,14 @@
 """What an MQTT message means: its thing, its properties and, if it says so, its time."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.times import SECOND, instant_ns
+from thinghistory.core.times import SECOND, span_ns, written_ns
 from thinghistory.core.values import MAX_BYTES, MAX_DEPTH
 from thinghistory.formats.integers import whole_or_text
 
@@ -56,7 +57,11 @@ def _value(text: str) -> Any:
 
 
 def _number(match: re.Match[str]) -> int | float | str:
-    return whole_or_text(match[0]) if match["whole"] else float(match[0])
+    """What is too large for a float, such as 12e45678, is rather a hexadecimal id: it stays text."""
+    if match["whole"]:
+        return whole_or_text(match[0])
+    number = float(match[0])
+    return match[0] if math.isinf(number) and match[0][-1].isdigit() else number
 
 
 def _flat(fields: dict[str, Any]) -> dict[str, Any]:
@@ -96,13 +101,14 @@ def stamp_ns(stamp: Any, zone: tzinfo | None, now_ns: int) -> int:
 
 def _written_ns(stamp: str, zone: tzinfo | None, now_ns: int) -> int:
     try:
-        time = datetime.fromisoformat(stamp)
+        time = datetime.fromisoformat(stamp.upper())
     except ValueError:
         raise InvalidValueError(f"{stamp!r:.40} is not an ISO 8601 time") from None
     if time.tzinfo:
-        return instant_ns(time, "the time")
+        return written_ns(stamp, "the time", None)
     if zone is None:
         raise InvalidValueError(f"{stamp!r:.40} has no offset: name its zone in the setting timezone")
     # When the clocks go back, an hour comes twice.
-    readings = (instant_ns(time.replace(tzinfo=zone, fold=fold), "the time") for fold in (0, 1))
+    offsets = (time.replace(tzinfo=zone, fold=fold).utcoffset() for fold in (0, 1))
+    readings = (written_ns(stamp, "the time", UTC) - span_ns(offset) for offset in offsets)
     return min(readings, key=lambda reading: abs(reading - now_ns))

@@ -3,6 +3,7 @@
 An event leaves the update table only once its row is synced in the recorder.
 """
 
+from collections.abc import Iterable
 from datetime import date, time, timedelta
 from decimal import Decimal
 from threading import Event
@@ -12,6 +13,7 @@ from sqlalchemy import bindparam, text
 from sqlalchemy.types import NullType
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
+from thinghistory.formats.integers import whole_or_text
 from thinghistory.plugins.plugin import Plugin
 from thinghistory.plugins.settings import Settings
 from thinghistory.store.update_table import UpdateEvent, UpdateTable
@@ -73,13 +75,13 @@ class Table(Plugin):
             return {"deleted": True}
         try:
             with queue.database.read() as connection:
-                row = connection.execute(self._query, {"key": event.item_key}).mappings().first()
+                row = connection.execute(self._query, {"key": event.item_key}).first()
         except StorageError as error:
             if "$1" not in (getattr(getattr(error.__cause__, "diag", None), "context", None) or ""):
                 raise
             self._bad(event, "its item_key does not have the key's type")  # and would hold up all the rest
             return {}
-        return {name: _plain(value) for name, value in row.items()} if row else {}
+        return _by_name(row._fields, row) if row else {}
 
     def _thing(self, event: UpdateEvent) -> "Thing":
         return self.recorder.thing(f"{self._prefix}{event.item_key}")
@@ -94,15 +96,28 @@ class Table(Plugin):
         self._status |= {"bad": self._status["bad"] + 1, "last_bad": f"the event {event.id}: {cause}"}
 
 
+def _by_name(names: Iterable[str], row: Iterable[Any]) -> dict[str, Any]:
+    """A join may give its key twice, which does no harm."""
+    values: dict[str, Any] = {}
+    for name, value in zip(names, map(_plain, row), strict=True):
+        if repr(values.setdefault(name, value)) != repr(value):
+            raise InvalidValueError(f"single_item_sql gives two columns named {name!r}: rename one with AS")
+    return values
+
+
 def _plain(value: Any) -> Any:
     """A SQL value as one that the recorder holds."""
     match value:
-        case None | int() | float() | str() | bytes() | dict():
+        case None | bool() | float() | str() | bytes():
             return value
+        case int():
+            return whole_or_text(str(value))
+        case dict():
+            return {key: _plain(each) for key, each in value.items()}
         case list():
             return [_plain(each) for each in value]
         case Decimal():
-            return int(value) if value.as_tuple().exponent == 0 and abs(value) < 2**63 else float(value)
+            return whole_or_text(str(value)) if value.as_tuple().exponent == 0 else float(value)
         case date() | time():
             return value.isoformat()
         case timedelta():
