@@ -67,3 +67,9 @@ def test_entries_go_into_xml_as_json(texts):
 def test_a_key_depends_on_place_and_content():
     keys = {Batch.of([message], "json", place).key for message in (b"1", b"2") for place in "aab"}
     assert len(keys) == 4
+
+
+@pytest.mark.parametrize("record", [b"7\0", b"A\0BC", b"A\0\0\0"])
+def test_a_record_with_a_nul_is_not_taken_for_utf_16(record):
+    assert checked(record, "record") == record
+    assert checked(record.decode().encode("utf-16"), "record") == record

@@ -83,7 +83,10 @@ def _check_size(message: str | bytes) -> None:
 
 def _encoding(message: bytes, data_type: str) -> str:
     declared = _DECLARED_ENCODING.match(message) if data_type == "xml" else None
-    return declared[1].decode() if declared else json.detect_encoding(message)
+    if declared:
+        return declared[1].decode()
+    guess = json.detect_encoding(message)  # with no byte order mark it goes by NULs, which a record may have
+    return "utf-8" if data_type == "record" and guess.endswith(("-le", "-be")) else guess
 
 
 def _record(text: str) -> bytes:
