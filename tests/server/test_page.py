@@ -64,8 +64,8 @@ def test_it_asks_for_the_token_shows_live_values_and_outlasts_an_outage(page, se
     page.keyboard.press("Enter")
     expect(page.get_by_text("Nothing is recorded yet")).to_be_visible()
 
-    served.recorder.thing("boiler").update({"temp": 71.3, "serial": 2**64 - 1})
-    expect(page.locator("#values strong")).to_have_text(["71.3", "18,446,744,073,709,551,615"])
+    served.recorder.thing("boiler").update({"temp": 71.3, "serial": 2**64 - 1, "wh": 123_456_789.25})
+    expect(page.locator("#values strong")).to_have_text(["71.3", "18,446,744,073,709,551,615", "123,456,789"])
     page.context.set_offline(True)
     expect(page.get_by_role("alert")).to_contain_text("No answer from the service")
     served.recorder.thing("boiler").set("temp", 72.5)

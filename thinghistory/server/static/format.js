@@ -2,7 +2,11 @@
 
 export const [SECOND, MINUTE, HOUR, DAY] = [1000, 60_000, 3_600_000, 86_400_000];
 
-const fractions = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 8 });
+const fractions = new Intl.NumberFormat(undefined, {
+  maximumSignificantDigits: 8,
+  maximumFractionDigits: 0,
+  roundingPriority: "morePrecision", // so that no whole digit is rounded away
+});
 
 export function value(given) {
   if (typeof given === "bigint" || Number.isSafeInteger(given)) return given.toLocaleString();
