@@ -64,8 +64,8 @@ def test_it_asks_for_the_token_shows_live_values_and_outlasts_an_outage(page, se
     page.keyboard.press("Enter")
     expect(page.get_by_text("Nothing is recorded yet")).to_be_visible()
 
-    served.recorder.thing("boiler").update({"temp": 71.3, "serial": 2**64 - 1})
-    expect(page.locator("#values strong")).to_have_text(["71.3", "18,446,744,073,709,551,615"])
+    served.recorder.thing("boiler").update({"temp": 71.3, "serial": 2**64 - 1, "wh": 123_456_789.25})
+    expect(page.locator("#values strong")).to_have_text(["71.3", "18,446,744,073,709,551,615", "123,456,789"])
     page.context.set_offline(True)
     expect(page.get_by_role("alert")).to_contain_text("No answer from the service")
     served.recorder.thing("boiler").set("temp", 72.5)
@@ -148,3 +148,9 @@ def test_markup_stays_text_among_ten_thousand_things(page, tmp_path):
         assert page.evaluate(
             "[window.ran, document.querySelectorAll('body script, main img, nav img').length]"
         ) == [None, 0]
+
+
+def test_a_token_with_a_plus_works_as_it_is_typed_into_the_address(page):
+    with serving(None, {"tokens": [{"token": "q+Z/8w+", "scope": "read"}]}) as served:
+        page.goto(f"{served.url}/#span=1h&token=q+Z/8w+")
+        expect(page.get_by_text("Nothing is recorded yet")).to_be_visible()

@@ -1,4 +1,4 @@
-"""Consumers over HTTP. A poll moves no position, so it is safe to repeat, and it waits with no thread."""
+"""Consumers over HTTP. A poll moves no position, so it is safe to repeat, and all wait on one thread."""
 
 import asyncio
 from typing import Annotated, Any
@@ -19,7 +19,7 @@ from thinghistory.server.access import MayConsume, MayRead, require, service_of
 from thinghistory.server.answers import json_array, json_response
 from thinghistory.server.bodies import read_json
 from thinghistory.server.problems import Refusal
-from thinghistory.server.queries import Count
+from thinghistory.server.queries import Count, only
 from thinghistory.server.schemas import gives, takes
 from thinghistory.server.service import Service
 
@@ -46,6 +46,7 @@ async def poll(
     timeout: Annotated[str, Query(description="Seconds, or a duration such as 1m.")] = "0",
 ) -> Response:
     """The uncleared entries after the sequence `after`. It waits up to `timeout` for `min_count` of them."""
+    only(request, ["after", "max_count", "min_count", "timeout"])
     seconds, most = duration_ns(timeout, "timeout") / SECOND, min(max_count or MOST_ENTRIES, MOST_ENTRIES)
     consumer = await run_in_threadpool(service_of(request).recorder.consumer, token)
     batch = None
@@ -64,7 +65,7 @@ async def _wait(
 ) -> HistoryBatch | None:
     """Gives up when the client leaves or the service stops."""
     poll = consumer.get_thing_history_async(most, min_count=least, timeout=seconds, after=after)
-    polling = asyncio.create_task(poll)
+    polling = asyncio.create_task(service_of(request).waiting_room.run(poll))
     tasks = [polling, *map(asyncio.create_task, [_departure(request), request.app.state.stopping.wait()])]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -161,6 +162,7 @@ def _check_change(
 @router.delete("/api/consumers/{token:path}", status_code=204)
 def unregister(request: Request, grant: MayConsume, token: str, delete_store: bool = False) -> Response:
     """Deletes a consumer with its uncleared entries. Its mirror is sealed, or with `delete_store` deleted."""
+    only(request, ["delete_store"])
     service = service_of(request)
     _refuse_forwarded(service, token)
     consumer = service.recorder.consumer(token)
