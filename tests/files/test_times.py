@@ -256,3 +256,20 @@ def test_a_skipped_time_is_reported_by_line(times):
         InvalidValueError, match="line 3: the clocks of Europe/Berlin skipped 2024-03-31 02:30"
     ):
         times("2024-03-31 01:30", "2024-03-31 02:30", tz="Europe/Berlin")
+
+
+@pytest.mark.parametrize("name", ["America/Vancouver", "Africa/Casablanca", "Australia/Lord_Howe"])
+@pytest.mark.parametrize("year", [1685, 1895, 2026, 2101, 2254])
+def test_local_times_follow_the_rules_of_the_windows(times, name, year):
+    moments = [datetime(year, 1, 1, 12, tzinfo=UTC) + timedelta(days=n) for n in range(365)]
+    local = [each.astimezone(ZoneInfo(name)) for each in moments]
+    found = times(*(f"{each:%F %T}" for each in local), tz=name)
+    assert found == [ns(f"{each:%FT%T}") for each in moments]
+
+
+def test_the_very_edges_of_a_clock_change(times):
+    cells = "2024-03-31 01:59:59.999999999", "2024-03-31 03:00", "2024-10-27 01:59:59", "2024-10-27 03:00"
+    expected = "2024-03-31T00:59:59.999999999", "2024-03-31T01", "2024-10-26T23:59:59", "2024-10-27T02"
+    assert times(*cells, tz="Europe/Berlin") == list(map(ns, expected))
+    with pytest.raises(InvalidValueError, match="skipped"):
+        times("2024-03-31 02:00", tz="Europe/Berlin")

@@ -1,15 +1,20 @@
 """Local clock readings as instants, also in the hours that a clock change skips or repeats."""
 
 import re
-from datetime import datetime, timedelta, timezone
+from bisect import bisect
+from datetime import datetime, timedelta, timezone, tzinfo
+from functools import cache, partial
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.times import HOUR, zone
+from thinghistory.core.times import DAY, HOUR, SECOND, span_ns, to_datetime, zone
 from thinghistory.formats.spellings import OFFSET, offset_ns
 
+_STRETCH = 100 * DAY  # how much of a zone's past is searched for changes at once
 _IANA_NAME = r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+"
 _ABBREVIATIONS = {
     name: hours
@@ -62,12 +67,42 @@ def instants(readings: pl.Series, name: str, reading_zone: str) -> tuple[pl.Seri
     if offset is not None:
         shifted = readings - offset if offset else readings
         return shifted, shifted
-    local, key = pl.first().cast(pl.Datetime("ns")).dt, getattr(zone(name), "key", name)
-    earliest, latest = readings.to_frame().select(
-        earliest=local.replace_time_zone(key, ambiguous="earliest", non_existent="null").to_physical(),
-        latest=local.replace_time_zone(key, ambiguous="latest", non_existent="null").to_physical(),
-    )
-    return earliest, latest
+    return _across_changes(readings, zone(name))
+
+
+def _across_changes(readings: pl.Series, tz: tzinfo) -> tuple[pl.Series, pl.Series]:
+    """By the rules that windows and output follow. Polars has its own, which lag and end in 2099."""
+    faces = readings.fill_null(strategy="min").fill_null(0).to_numpy()
+    if not len(faces):
+        return readings, readings
+    first, last = int(faces.min()) // _STRETCH, int(faces.max()) // _STRETCH
+    changes = [change for stretch in range(first - 1, last + 2) for change in _changes(tz, stretch)]
+    offsets = np.array([_offset(tz, second) for second in [(first - 1) * _STRETCH // SECOND, *changes]])
+    moments = np.array(changes, np.int64) * SECOND
+    ended = np.searchsorted(moments + offsets[:-1], faces, "right")
+    begun = np.searchsorted(moments + offsets[1:], faces, "right")
+    earliest, latest = (readings - pl.Series(offsets[each]) for each in (ended, begun))
+    skipped = np.flatnonzero(ended > begun)
+    return earliest.scatter(skipped, None), latest.scatter(skipped, None)
+
+
+@cache
+def _changes(tz: tzinfo, stretch: int) -> list[int]:
+    """The epoch seconds at which the offset changes. No zone has changed twice in a day."""
+    found = []
+    days = range(stretch * _STRETCH // SECOND, (stretch + 1) * _STRETCH // SECOND + 1, DAY // SECOND)
+    for (start, before), (end, after) in pairwise((day, _offset(tz, day)) for day in days):
+        if before != after:
+            found.append(start + bisect(range(start, end), False, key=partial(_differs, tz, before)))
+    return found
+
+
+def _differs(tz: tzinfo, offset: int, second: int) -> bool:
+    return _offset(tz, second) != offset
+
+
+def _offset(tz: tzinfo, second: int) -> int:
+    return span_ns(to_datetime(second * SECOND).astimezone(tz).utcoffset())
 
 
 def _abbreviated(name: str, reading_zone: str) -> int:
