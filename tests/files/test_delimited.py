@@ -325,3 +325,21 @@ def test_an_odd_cell_far_down_a_column_of_decimal_commas(save, small_blocks, sep
 
 def test_rows_that_start_like_zlib_data(save):
     assert read(save(f"thing,time,v\nx^a,{A},1\n"))[0][::2] == ("x^a", {"v": 1})
+
+
+@pytest.mark.parametrize("sign", ["#", "# "])
+@pytest.mark.parametrize("form", ["2024-03-14 10:0{}", "171041040{}", "14.03.2024 10:0{}"])
+@pytest.mark.parametrize("struck", [0, 2, 4])
+def test_a_row_that_is_commented_out_does_not_count(save, sign, form, struck):
+    text = "time,v\n" + "".join(f"{sign * (n == struck)}{form.format(n)},{n}\n" for n in range(5))
+    assert [values["v"] for *_, values in read(save(text))] == [n for n in range(5) if n != struck]
+
+
+def test_a_time_between_number_signs_is_no_comment(save):
+    assert read(save("time,v\n#2024-03-14 10:00:00#,1\n")) == [("log", ns("2024-03-14T10"), {"v": 1})]
+
+
+@pytest.mark.parametrize("things", [["#1", "#2"], ["#1 pump", "b"], ["#boiler", "b"], ["# 1", "b"]])
+def test_a_thing_may_start_with_a_number_sign(save, things):
+    text = "thing,time,v\n" + "".join(f"{thing},{A},1\n" for thing in things * 2)
+    assert [thing for thing, *_ in read(save(text))] == things * 2

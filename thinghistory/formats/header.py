@@ -28,6 +28,7 @@ _UNIT = re.compile(
     re.I,
 )
 _FAILED_READING = re.compile(r"nan|null|-?inf|err(?:or)?|unavailable|#+|#[A-Z/0]+[!?]|#N/A", re.I)
+_NUMBERED = re.compile(r"#\d{1,6}(?![\d/.:-])")
 _ANNOTATIONS = ("#group", "#datatype", "#default")  # InfluxDB's
 _DATA_ROWS_JUDGED = 60
 
@@ -60,8 +61,10 @@ def is_number(cell: str) -> bool:
 
 
 def is_comment(cell: str) -> bool:
-    """Whether a row's first cell makes it a comment. A spreadsheet's `#####` and `#N/A` do not."""
-    return cell.startswith("#") and (cell in ("#", "##") or not _FAILED_READING.fullmatch(cell))
+    """Whether a row's first cell makes it a comment. A spreadsheet's `#N/A` and a name like `#1` do not."""
+    if not cell.startswith("#") or _NUMBERED.match(cell):
+        return False
+    return cell in ("#", "##") or not _FAILED_READING.fullmatch(cell)
 
 
 def marked_rows(rows: Sequence[Row], is_mark: Callable[[str], bool]) -> Marks:
@@ -69,7 +72,7 @@ def marked_rows(rows: Sequence[Row], is_mark: Callable[[str], bool]) -> Marks:
     marks = (
         (number, columns)
         for number, row in enumerate(rows)
-        if len(row) > 1 and not (row[0].startswith("#") and not is_mark(row[0]))
+        if len(row) > 1 and not (is_comment(row[0]) and not is_mark(row[0]))
         if (columns := [column for column, cell in enumerate(row) if is_mark(cell)])
     )
     found = list(islice(marks, _DATA_ROWS_JUDGED))
@@ -201,6 +204,8 @@ def _names_time(name: str) -> bool:
 
 def _is_data(row: Row, model: Row, column: int) -> bool:
     """Whether a row above the first readable time is like `model`, and so no row of units."""
+    if len(row) == len(model) and is_time(row[column]):  # it starts like a comment, as a thing's name may
+        return True
     pairs = [pair for at, pair in enumerate(zip(row, model, strict=False)) if at != column and all(pair)]
     if not pairs or is_comment(row[0]):
         return False

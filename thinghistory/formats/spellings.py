@@ -48,7 +48,8 @@ _MONTH_NAMES = {  # German, French, Spanish, Italian, Portuguese and Dutch
 
 # Rewrites, for `re` and Polars alike, that bring rarer spellings to one of the shapes.
 _TIDYING = [
-    (r"^[\['#]\s*(.*?)\s*[\]'#]?$", r"\1"),
+    (r"^[\[']\s*(.*?)\s*[\]']?$", r"\1"),
+    (r"^#\s*(.*?)\s*#$", r"\1"),  # as Visual Basic writes it; one sign alone starts a comment
     (r"\s\s+", " "),
     (r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? ", ""),
     (r"(?i)(\d)(?:st|nd|rd|th)\b", r"\1"),

@@ -13,7 +13,7 @@ from thinghistory.formats import advice, time_columns
 from thinghistory.formats.ahead import ahead
 from thinghistory.formats.bad_rows import BadRows
 from thinghistory.formats.cells import CellReader
-from thinghistory.formats.header import is_comment
+from thinghistory.formats.header import is_comment, is_time
 from thinghistory.formats.numerals import Numerals
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.pivot import codes
@@ -157,6 +157,7 @@ def _is_remark(cells: tuple[str | None, ...]) -> bool:
     """Whether a line of text is a comment, or words alone such as `End of file`."""
     first = cells[0] or ""
     comment = first.startswith("//") or (first.startswith(("# ", "##")) and is_comment(first))
+    comment = comment or (first.startswith("#") and is_time(first[1:]))  # a row that was struck out
     return comment or (bool(first) and not first[0].isdigit() and not any(cells[1:]))
 
 
