@@ -209,3 +209,23 @@ def test_line_protocol_is_known_by_its_content(save, small_blocks):
         read(save(text + "m v=1\n"))
     with pytest.raises(InvalidValueError, match=r"line 635: .*double quotes"):
         read(save(text + 'm v="open 1\n'))
+
+
+@pytest.mark.parametrize("form", ["json", "xlsx"])
+@pytest.mark.parametrize(
+    ("other", "beside", "options"),
+    [(2, "1,5", {}), ("2,5", "x", {}), ("1.234.567", "x", {}), (2, "x", {"decimal": "comma"})],
+)
+def test_a_stored_fraction_is_never_taken_for_thousands(save, form, other, beside, options):
+    rows = [["time", "v", "w"], [A, 1.234, beside], [B, other, beside]]
+    records = [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]
+    assert read(save(json.dumps(records) if form == "json" else xlsx(a=rows)), **options)[0][2]["v"] == 1.234
+
+
+def test_a_thing_in_json_keeps_its_three_decimals(save):
+    path = save(json.dumps([{"time": A, "thing": thing, "v": 1} for thing in (1.234, 2)]))
+    assert [thing for thing, *_ in read(path)] == ["1.234", "2"]
+
+
+def test_a_property_called_entity_id_does_not_displace_the_thing(save):
+    assert read(save(f"thing,time,entity_id\na,{A},x\n")) == [("a", ns(A), {"entity_id": "x"})]

@@ -14,7 +14,7 @@ from thinghistory.formats.json_values import Unreadable, Values
 from thinghistory.formats.last_line import LastLine
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.source import Source
-from thinghistory.formats.table import Chunk, Table, check_width, clean_name
+from thinghistory.formats.table import THING_COLUMNS, Chunk, Table, check_width, clean_name, plainly_fractions
 
 Numbered = Iterator[tuple[int, Any]]  # values, each after its line or its count
 
@@ -30,9 +30,10 @@ def read_table(source: Source, options: ReadOptions, last_line: LastLine) -> Tab
     start = list(islice(Values(source), _SAMPLED))
     lines, sample = [line for line, _ in start], [value for _, value in start]
     first = sample[0] if sample and isinstance(sample[0], dict) else {}
+    things = {clean_name(name).casefold() for name in options.thing_column or THING_COLUMNS}
     if len(sample) == 1 and (records := _inner_table(first, options.sheet)):
         units = json_documents.stated_offset(first)
-        return Table(read=lambda: _chunks(enumerate(records, 1), None), place="record", units=units)
+        return Table(read=lambda: _chunks(enumerate(records, 1), None, things), place="record", units=units)
     one_line = len(lines) > 1 and lines[0] == lines[1]
     states = first.keys() >= _STATE_FIELDS
 
@@ -47,7 +48,7 @@ def read_table(source: Source, options: ReadOptions, last_line: LastLine) -> Tab
             numbered: Numbered = enumerate((value for _, value in values), 1)
         else:
             numbered = _whole_lines(values, first_line, source, last_line)
-        yield from _chunks(_with_entities(numbered) if states else numbered, values)
+        yield from _chunks(_with_entities(numbered) if states else numbered, values, things)
 
     return Table(read=read, place="record" if one_line else "line")
 
@@ -99,7 +100,8 @@ def _flat(nested: Record | list[Any], prefix: str = "", depth: int = 0) -> Recor
     return flat
 
 
-def _chunks(numbered: Numbered, values: Values | None) -> Iterator[Chunk]:
+def _chunks(numbered: Numbered, values: Values | None, things: set[str]) -> Iterator[Chunk]:
+    """`things` are the columns that name things, in lower case."""
     while True:
         lines, records, broken = [], [], []
         names: Record = {}
@@ -120,18 +122,21 @@ def _chunks(numbered: Numbered, values: Values | None) -> Iterator[Chunk]:
         columns = {}
         for name in names:
             tidy = clean_name(name) or "(unnamed)"
-            columns[name if tidy in names else tidy] = _column([record.get(name) for record in records])
+            cells = [record.get(name) for record in records]
+            columns[name if tidy in names else tidy] = _column(cells, of_things=tidy.casefold() in things)
         yield Chunk(pl.Series(lines, dtype=pl.Int64), columns, values.done if values else 1, broken)
 
 
-def _column(cells: list[Any]) -> pl.Series:
+def _column(cells: list[Any], *, of_things: bool) -> pl.Series:
     """A column of one type keeps it. A mixed one becomes text, which is read cell by cell as in CSV."""
     kinds = set(map(type, cells)) - {type(None)}
     if kinds == {float}:
         return pl.Series(cells, dtype=pl.Float64)
-    if not kinds <= {str}:
-        cells = [None if cell is None else str(cell) for cell in cells]
+    written = cells if kinds <= {str} else [None if cell is None else str(cell) for cell in cells]
     try:
-        return pl.Series(cells, dtype=pl.String)
+        texts = pl.Series(written, dtype=pl.String)
     except UnicodeError:
         raise InvalidValueError("a text holds half of a surrogate pair, which is no character") from None
+    if float not in kinds or of_things:
+        return texts
+    return plainly_fractions(texts, pl.Series([type(cell) is float for cell in cells]))

@@ -86,7 +86,7 @@ def _table(source: Source, suffix: str, options: ReadOptions, last_line: LastLin
     if head.startswith(b"PK\3\4"):
         from thinghistory.formats import workbook
 
-        return workbook.read_table(source.plain_path(), options.sheet)
+        return workbook.read_table(source.plain_path(), options)
     for magic, what in _UNSUPPORTED.items():
         if head.startswith(magic):
             raise InvalidValueError(f"it is {what}")

@@ -11,6 +11,7 @@ from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.hints import nearest
 
 MAX_COLUMNS = 10_000
+THING_COLUMNS = ("thing", "entity_id")  # the first that a table has names its things
 EXACT_FLOATS = 2**53  # from here on, a float does not hold every whole number
 
 
@@ -112,3 +113,8 @@ def clean_text(cells: pl.Series) -> pl.Series:
     """Cells as text without padding, spelled alike on every system. A blank one is null."""
     text = pl.first().cast(pl.String).str.replace_all("[\xa0\u202f]", " ").str.strip_chars()
     return cells.to_frame().select(text.str.normalize("NFC").replace("", None)).to_series()
+
+
+def plainly_fractions(texts: pl.Series, stored: pl.Series) -> pl.Series:
+    """`texts`, in which those `stored` as numbers cannot be taken for thousands: 1.234 becomes 1.2340."""
+    return texts.str.replace(r"^-?[0-9]{1,3}\.[0-9]{3}$", "${0}0").zip_with(stored, texts)

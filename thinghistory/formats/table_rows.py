@@ -19,9 +19,7 @@ from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.pivot import codes
 from thinghistory.formats.repeated_hours import RepeatedHours
 from thinghistory.formats.stamps import Stamps, Times
-from thinghistory.formats.table import Chunk, Table, clean_text
-
-_THING_COLUMNS = ("entity_id", "thing")
+from thinghistory.formats.table import THING_COLUMNS, Chunk, Table, clean_text
 
 
 class TableReader:
@@ -38,7 +36,7 @@ class TableReader:
         self._thing = stem if options.thing is None else options.thing
         self._thing_columns = [table.column(name, "--thing-column") for name in options.thing_column]
         if options.thing is None and not self._thing_columns:
-            self._thing_columns = [name for name in _THING_COLUMNS if name in table.first.columns][:1]
+            self._thing_columns = [name for name in THING_COLUMNS if name in table.first.columns][:1]
         time_names, same = time_columns.choose(table, options)
         self._stamps = Stamps(table, time_names, options, note)
         self._no_property = {*time_names, *same, *self._thing_columns, *_row_labels(table)}

@@ -11,21 +11,24 @@ import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.formats.header import SAMPLE_ROWS, find_layout, is_time, marked_rows
-from thinghistory.formats.table import Chunk, Table, check_width
+from thinghistory.formats.options import ReadOptions
+from thinghistory.formats.table import Chunk, Table, check_width, plainly_fractions
 
 MAX_UNZIPPED_BYTES = 512 << 20
 MAX_CELLS = 100_000_000
+
+_COMMAS = r"[0-9],[0-9]|[0-9]\.[0-9]{3}\.[0-9]{3}"  # the signs of decimal commas
 
 # zipfile raises the built-in ones for bad offsets, short members and passwords.
 _DAMAGE = (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError)
 
 
-def read_table(path: Path, sheet: str | None) -> Table:
+def read_table(path: Path, options: ReadOptions) -> Table:
     try:
         _check_size(path)
         book = fastexcel.read_excel(path.read_bytes())
-        name, texts = _chosen(book, sheet)
-        cells = _exact(book, name, texts)
+        name, texts = _chosen(book, options.sheet)
+        cells = _exact(book, name, texts, options.decimal)
     except _DAMAGE as error:
         cause, *_ = str(error).split("\n")
         raise InvalidValueError(f"it cannot be read as a workbook ({cause})") from None
@@ -95,20 +98,21 @@ def _chosen(book: fastexcel.ExcelReader, sheet: str | None) -> tuple[str, pl.Dat
     return name, sheets[name]
 
 
-def _exact(book: fastexcel.ExcelReader, name: str, texts: pl.DataFrame) -> pl.DataFrame:
+def _exact(book: fastexcel.ExcelReader, name: str, texts: pl.DataFrame, decimal: str | None) -> pl.DataFrame:
     """Mends the library's text: it rounds numbers to nine decimals, and gives a time of day a date."""
     if texts.is_empty():
         return texts
     numbers = _load(book, name, "float")
-    commas = texts.select(pl.any_horizontal(pl.all().str.contains("[0-9],[0-9]")).any()).item()
+    commas = (
+        decimal == "comma" or texts.select(pl.any_horizontal(pl.all().str.contains(_COMMAS)).any()).item()
+    )
     stored = _load(book, name, "datetime") if commas else None  # only a stored number converts to a date
     mended = []
     for text, number in zip(texts, numbers, strict=True):
         rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
         cells = number.cast(pl.String).zip_with(rounded, text)
-        if stored is not None:  # 1.2340 cannot be taken for thousands
-            padded = cells.str.replace(r"^-?[0-9]+\.[0-9]{3}$", "${0}0")
-            cells = padded.zip_with(stored[text.name].is_not_null(), cells)
+        if stored is not None:
+            cells = plainly_fractions(cells, stored[text.name].is_not_null())
         cells = cells.str.replace(r"^(?:1900-01-01|1904-01-02) 00:00:00$", "24:00:00")
         mended.append(cells.str.replace(r"^(?:1899-12-3[01]|1904-01-01) ", ""))
     return pl.DataFrame(mended)
