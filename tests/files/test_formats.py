@@ -14,8 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.files.helpers import ns, read, typed
+from thinghistory import Recorder
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.formats import workbook
+from thinghistory.formats.writing import write_parquet
 
 A, B = "2024-03-14T10:00:00", "2024-03-14T10:30:00"
 RECORDS = [{"time": A, "v": 1.234, "s": "é"}, {"time": B, "v": 2000, "s": "b"}]
@@ -229,3 +231,32 @@ def test_a_thing_in_json_keeps_its_three_decimals(save):
 
 def test_a_property_called_entity_id_does_not_displace_the_thing(save):
     assert read(save(f"thing,time,entity_id\na,{A},x\n")) == [("a", ns(A), {"entity_id": "x"})]
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "expected"),
+    [
+        ([1500, None], pl.Duration("ns"), [1.5e-6]),
+        ([300, -90_000], pl.Duration("ms"), [0.3, -90.0]),
+        ([Decimal(2**53 + 1), Decimal(5)], pl.Decimal(20, 0), [2**53 + 1, 5]),
+        ([2**64 - 1, -1], pl.Int128, [2**64 - 1, -1]),
+    ],
+)
+def test_parquets_durations_and_long_numbers(tmp_path, cells, kind, expected):
+    pl.DataFrame({"time": [A, B], "v": pl.Series(cells, dtype=kind)}).write_parquet(tmp_path / "log")
+    assert [values["v"] for *_, values in read(tmp_path / "log")] == expected
+
+
+@pytest.mark.parametrize("count", [1, 500])
+@pytest.mark.parametrize(
+    ("early", "late"), [(2**60 + 1, 0.5), (2**64 - 1, -1), (True, 7), (0.5, False), (1, 0.5)]
+)
+def test_a_key_whose_type_changes_keeps_its_values_in_parquet(tmp_path, early, late, count):
+    path, cells = tmp_path / "out.parquet", [early] * count + [late] * count
+    with Recorder() as recorder, path.open("wb") as file:
+        for second, cell in enumerate(cells):
+            recorder.thing("a").set("v", cell, at=second)
+        write_parquet([recorder.read("*")], file)
+    found = [values["v"] for *_, values in read(path)]
+    assert [(each, type(each) is bool) for each in found] == [(each, type(each) is bool) for each in cells]
+    assert pl.read_parquet(path)["v"].dtype == (pl.Float64 if repr(early) == "1" else pl.String)

@@ -73,8 +73,6 @@ class CellReader:
         empty = cells.is_null().to_numpy()
         if cells.dtype == pl.Boolean:
             return cells.fill_null(False).to_numpy(), empty
-        if cells.dtype == pl.Duration:
-            return self._numbers(name, cells.dt.total_microseconds() / 1e6)
         if cells.dtype.is_temporal():
             cells = cells.cast(pl.String)
         return np.fromiter(cells.to_list(), object, len(cells)), empty

@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
+from thinghistory.formats.epochs import UNIT_NS
 from thinghistory.formats.table import Chunk, Table, check_width, distinct_names
 
 _CELLS_PER_CHUNK = 2_000_000
@@ -38,7 +39,12 @@ def _flat(name: str, cells: pl.Series) -> Iterator[tuple[str, pl.Series]]:
             yield from _flat(f"{name}/{field.name}", field)
     elif cells.dtype in (pl.Categorical, pl.Enum, pl.Null):
         yield name, cells.cast(pl.String)
-    elif cells.dtype.is_decimal():
+    elif isinstance(cells.dtype, pl.Decimal) and cells.dtype.scale:
         yield name, cells.cast(pl.Float64)
+    elif cells.dtype.is_decimal() or str(cells.dtype).endswith("Int128"):  # as text, they keep every digit
+        yield name, cells.cast(pl.String)
+    elif isinstance(cells.dtype, pl.Duration):
+        seconds = cells.to_physical().to_numpy() / (UNIT_NS["s"] // UNIT_NS[cells.dtype.time_unit])
+        yield name, pl.Series(seconds, nan_to_null=True)
     else:
         yield name, cells

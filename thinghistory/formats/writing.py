@@ -6,6 +6,7 @@ starts with an apostrophe.
 
 import json
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timezone
@@ -20,7 +21,7 @@ from numpy.typing import NDArray
 from thinghistory.core.batch import HistoryBatch, jsonable
 from thinghistory.core.parameters import SUFFIXES
 from thinghistory.core.times import to_texts
-from thinghistory.formats.table import EXACT_FLOATS
+from thinghistory.formats.table import EXACT_FLOATS, greatest_size
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _SLOTS_AT_ONCE = 4_000_000
@@ -42,9 +43,26 @@ def csv_pieces(batches: Iterable[HistoryBatch]) -> Iterator[str]:
 
 
 def write_parquet(batches: Iterable[HistoryBatch], file: IO[bytes]) -> None:
-    """A key with both whole numbers and fractions is a column of floats, and one with any text is text."""
-    with _spooled(batches, _typed_columns) as (names, paths):
-        whole = pl.concat([pl.scan_ipc(path, glob=False) for path in paths], how="diagonal_relaxed")
+    """A key with both whole numbers and fractions is a column of floats if they fit. Other mixes are text."""
+    kinds: defaultdict[str, set[pl.DataType]] = defaultdict(set)
+    unlike_floats: set[str] = set()
+
+    def convert(batch: HistoryBatch, arrays: Arrays) -> Columns:
+        columns = _typed_columns(batch, arrays)
+        for name, cells in columns.items():
+            if cells.dtype != pl.Null:
+                kinds[name].add(cells.dtype)
+            if cells.dtype == pl.Boolean or (
+                cells.dtype.is_integer() and greatest_size(cells) >= EXACT_FLOATS
+            ):
+                unlike_floats.add(name)
+        return columns
+
+    with _spooled(batches, convert) as (names, paths):
+        mixed = [names[name] for name in unlike_floats if len(kinds[name]) > 1]
+        texts = pl.selectors.by_name(mixed, require_all=False).cast(pl.String)
+        parts = [pl.scan_ipc(path, glob=False).with_columns(texts) for path in paths]
+        whole = pl.concat(parts, how="diagonal_relaxed")
         whole.select(pl.col(own).alias(name) for name, own in names.items()).sink_parquet(file)
 
 
