@@ -343,3 +343,22 @@ def test_a_time_between_number_signs_is_no_comment(save):
 def test_a_thing_may_start_with_a_number_sign(save, things):
     text = "thing,time,v\n" + "".join(f"{thing},{A},1\n" for thing in things * 2)
     assert [thing for thing, *_ in read(save(text))] == things * 2
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["12E345", "-1e999", "inf", "1e3"], ["12E345", "-1e999", float("inf"), 1000.0]),
+        (["1.5"] * 30 + ["12E345"], [1.5] * 30 + ["12E345"]),
+        ([str(2**64 - 1), "-1"], [2**64 - 1, -1]),
+    ],
+)
+def test_cells_at_the_edge_of_being_numbers(save, small_blocks, cells, expected):
+    found = read(save("time,v\n" + "".join(f"{A},{cell}\n" for cell in cells)))
+    assert repr([values["v"] for *_, values in found]) == repr(expected)
+
+
+def test_a_unit_that_first_shows_in_a_later_block(save, small_blocks):
+    cells = ["unavailable"] * 30 + [f"{n} kW" for n in range(30)]
+    found = read(save("time,v\n" + "".join(f"{A},{cell}\n" for cell in cells)))
+    assert [values["v"] for *_, values in found[-20:]] == list(range(10, 30))

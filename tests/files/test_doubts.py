@@ -197,3 +197,10 @@ def test_a_faulty_document_on_one_line_is_not_taken_for_a_cut(save, tmp_path):
 def test_half_a_line_of_json_waits_too(save):
     text = "".join(f'{{"time": {T0 + n}, "T": {n}.25}}\n' for n in range(3))
     assert imported_twice(save(text[:-3]), lambda: save(text)) == [1.25, 2.25]
+
+
+def test_one_stray_point_among_decimal_commas(save):
+    path = save(log(["a", "b"], [(T0, "1,234", "1,5"), (T0 + 1, "-99.9", "2,5")], ";"))
+    assert "1,234 in column 'a' was read as thousands" in notes_of(path)
+    assert notes_of(path, decimal="comma") == ""
+    assert [values["a"] for *_, values in read(path, decimal="comma")] == [1.234, -99.9]

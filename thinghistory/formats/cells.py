@@ -91,9 +91,10 @@ class CellReader:
             whole = texts.cast(pl.Int64, strict=False)
             if whole.null_count() == numbers.null_count():
                 return whole
-            self._fractional.add(name)
-        fits = greatest_size(numbers) < EXACT_FLOATS
-        return numbers if fits or not _too_long(texts, numbers).any() else None
+        if greatest_size(numbers) >= EXACT_FLOATS and _too_long(texts, numbers).any():
+            return None
+        self._fractional.add(name)
+        return numbers
 
     def _each(self, name: str, texts: pl.Series, counts: NDArray[np.intp]) -> Column:
         """The values of distinct `texts`, which occur `counts` times."""
@@ -109,7 +110,9 @@ class CellReader:
         if empty is None or not others.any():
             return values, empty
         words = [
-            whole_or_text(digits) if is_long else _BOOLEANS.get(text.lower(), text)
+            whole_or_text(digits)
+            if is_long and digits.lstrip("+-").isdigit()
+            else _BOOLEANS.get(text.lower(), text)
             for text, digits, is_long in zip(
                 *(each.filter(others) for each in (texts, respelled, long)), strict=True
             )
@@ -145,8 +148,9 @@ class CellReader:
 
 
 def _too_long(texts: pl.Series, numbers: pl.Series) -> pl.Series:
-    """Where a whole number has more digits than a float holds."""
-    return ((numbers.abs() >= EXACT_FLOATS) & texts.str.contains(r"^[+-]?[0-9]+$")).fill_null(False)
+    """Where a whole number has more digits than a float holds, or a code such as 12E345 would be infinite."""
+    whole = (numbers.abs() >= EXACT_FLOATS) & texts.str.contains(r"^[+-]?[0-9]+$")
+    return (whole | (numbers.is_infinite() & texts.str.contains("[0-9]"))).fill_null(False)
 
 
 def _listed(names: Sequence[str]) -> str:

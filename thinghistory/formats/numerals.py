@@ -99,6 +99,7 @@ class Numerals:
             return texts
         if name not in self._marks and (shown := shown_mark(texts)):
             self._settle(name, shown)
+            self._note_lone_mark(name, texts.filter(point & comma))
         if (point & comma).any() and self._mark(name, texts.filter(point & comma)[0]) == "point":
             comma &= ~point
         as_point = texts.str.replace_all(",", "", literal=True).zip_with(point, texts)
@@ -109,6 +110,8 @@ class Numerals:
         if name not in self._units:
             sample = texts.drop_nulls().head(_JUDGED_ROWS)
             units = sample.str.extract(_UNIT).drop_nulls()
+            if len(units) * 2 <= len(sample) and len(units) == sample.str.contains("^[+-]?[0-9]").sum():
+                return texts  # mostly words such as `unavailable` so far: later rows will tell
             self._units[name] = units[0] if len(units) * 2 > len(sample) and units.n_unique() == 1 else ""
             if len(units) * 2 > len(sample) and units.n_unique() > 1:
                 found = " and ".join(repr(unit.strip()) for unit in units.unique(maintain_order=True)[:2])
@@ -125,6 +128,18 @@ class Numerals:
                 raise self._unsettled(name, before.filter(before.str.contains(_COMMA))[0])
             mark = "point"
         self._marks[name] = mark
+
+    def _note_lone_mark(self, name: str, doubtful: pl.Series) -> None:
+        """One stray -999.9 among decimal commas is enough to make thousands of a column's 1,234."""
+        other, sign = ("comma", ",") if self._marks[name] == "point" else ("point", ".")
+        thousands = doubtful.filter(doubtful.str.contains(sign, literal=True))
+        if self._decimal or thousands.is_empty():
+            return
+        if any(shown_mark(self._table.first[each].head(_JUDGED_ROWS)) == other for each in self._names):
+            self._note(
+                f"{thousands[0]} in column {name!r} was read as thousands, as that column also has a decimal "
+                f"{self._marks[name]}; if it is a fraction, give --decimal {other}"
+            )
 
     def _mark(self, name: str, example: str) -> str:
         if self._decimal or name in self._marks:
