@@ -273,3 +273,20 @@ def test_the_very_edges_of_a_clock_change(times):
     assert times(*cells, tz="Europe/Berlin") == list(map(ns, expected))
     with pytest.raises(InvalidValueError, match="skipped"):
         times("2024-03-31 02:00", tz="Europe/Berlin")
+
+
+def test_a_repeated_hour_that_the_rows_do_not_settle_is_noted(times):
+    notes = []
+    times(*(cell for cell, _ in autumn(60)), tz="Europe/Berlin", notes=notes)
+    assert notes == []
+    times(
+        "2024-10-27 01:00:02", "2024-10-27 02:00:03", "2024-10-27 02:00:05", tz="Europe/Berlin", notes=notes
+    )
+    [note] = notes
+    assert "line 3: the clocks of Europe/Berlin showed its time twice" in note
+
+
+@pytest.mark.parametrize("other", ["1.7104104e18", "NaN"])
+def test_one_odd_cell_costs_the_other_epoch_times_no_digits(times, other):
+    exact = [1710410400123456789, 1710410400123456790]
+    assert times(*exact, other, skip_bad_rows=True)[:2] == exact

@@ -29,15 +29,22 @@ class RepeatedHours:
         self._waiting.append((chunk.filter(~certain), times.filter(~certain)))
         return chunk.filter(certain), times.earliest.filter(certain)
 
-    def settled(self, unsettled: Callable[[list[int]], None]) -> Iterator[tuple[Chunk, pl.Series]]:
-        """The rows that were kept back, with their times. `unsettled` gets the lines that stay in doubt."""
+    def settled(
+        self, unsettled: Callable[[list[int]], None], assumed: Callable[[int], None]
+    ) -> Iterator[tuple[Chunk, pl.Series]]:
+        """The rows that were kept back, with their times. `unsettled` gets the lines whose order makes no
+        sense, and `assumed` the first line that is put before the change for lack of any sign."""
         is_later: dict[int, bool] = {}
+        unsigned: list[int] = []
         for rows in self._hours():
             lines, readings = zip(*(rows if self._direction >= 0 else reversed(rows)), strict=True)
             if (passes := _second_pass(readings)) is None:
                 unsettled(sorted(lines))
             else:
                 is_later.update(zip(lines, passes, strict=True))
+                unsigned += () if any(passes) else lines
+        if unsigned:
+            assumed(min(unsigned))
         for chunk, times in self._waiting:
             later = pl.Series([is_later.get(line) for line in chunk.lines], dtype=pl.Boolean)
             chosen, known = times.latest.zip_with(later.fill_null(False), times.earliest), later.is_not_null()

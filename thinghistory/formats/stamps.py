@@ -61,10 +61,11 @@ class Stamps:
         if cells.dtype in (pl.Datetime, pl.Date):
             return self._typed(cells)
         if form == "excel" or (not form and Kind.SERIAL in self._kinds):
-            milliseconds = ((_counts(cells) - _SERIAL_OF_1970) * 86_400_000.0).round()
+            milliseconds = ((_counts(cells)[-1] - _SERIAL_OF_1970) * 86_400_000.0).round()
             return self._local(counted_ns(milliseconds, UNIT_NS["ms"]))
         if form in UNIT_NS or (not form and Kind.EPOCH in self._kinds):
-            times = counted_ns(_counts(cells), UNIT_NS[form] if form else None)
+            unit = UNIT_NS[form] if form else None
+            times = pl.select(pl.coalesce(counted_ns(each, unit) for each in _counts(cells))).to_series()
             return Times(times, times)
         return self._formatted(cells.cast(pl.String), form) if form else self._spelled(cells.cast(pl.String))
 
@@ -155,13 +156,13 @@ def _readings(cells: pl.Series, form: str) -> pl.Series:
     return readings
 
 
-def _counts(cells: pl.Series) -> pl.Series:
-    """Cells as whole numbers if all the numbers are, or else as floats."""
+def _counts(cells: pl.Series) -> list[pl.Series]:
+    """The cells that are whole numbers, which stay exact; then, if there are others, all as floats."""
     if cells.dtype.is_numeric():
-        return cells.cast(pl.Float64 if cells.dtype.is_float() else pl.Int64, strict=False)
+        return [cells.cast(pl.Float64 if cells.dtype.is_float() else pl.Int64, strict=False)]
     whole = cells.cast(pl.Int64, strict=False)
     if whole.null_count() == cells.null_count():
-        return whole
+        return [whole]
     cells = clean_text(cells).str.replace(",", ".", literal=True)
     whole, floats = cells.cast(pl.Int64, strict=False), cells.cast(pl.Float64, strict=False)
-    return whole if whole.null_count() == floats.null_count() else floats
+    return [whole] if whole.null_count() == floats.null_count() else [whole, floats]

@@ -55,7 +55,7 @@ class TableReader:
             if number == 0:
                 self._advise(chunk, times)
             yield from self._rows(*repeated.without(chunk, times))
-        for chunk, settled in repeated.settled(self._unsettled):
+        for chunk, settled in repeated.settled(self._unsettled, self._assumed):
             yield from self._rows(chunk, settled)
         self._cells.write_notes(self._note)
         self._bad.write_note(self._note)
@@ -138,6 +138,12 @@ class TableReader:
             lines,
             f"the clocks of {self._stamps.zone} showed its time twice, and the order of the rows "
             "does not tell which is meant; sort the rows, or name the things with --thing-column",
+        )
+
+    def _assumed(self, line: int) -> None:
+        self._note(
+            f"{self._table.place} {line}: the clocks of {self._stamps.zone} showed its time twice, and the "
+            "rows do not show the clock going back; they were read as before the change"
         )
 
     def _advise(self, chunk: Chunk, times: Times) -> None:
