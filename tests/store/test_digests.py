@@ -236,3 +236,23 @@ def test_due_digests_run_at_their_frequency(store, clock):
     store.update_digest("paused", enabled=True)
     assert list(store.run_due_digests()) == ["often", "paused"]
     assert store.get_digest("often")["started"] == clock.seconds * 1000
+
+
+@pytest.mark.parametrize(("word", "test"), [("OR", "EQ"), ("AND", "NEQ")])
+def test_filters_of_the_greatest_length(store, word, test):
+    long = {word: [{"key": "x.Avg", test: n} for n in range(498)]}
+    last = column("x", "int", "lastvalue", "x.Avg", eventFilter=long)
+    store.register_digest({"name": "d", "eventFilter": long, "columns": [last]})
+    store.log(["a"], {"x.Avg": 497})
+    store.log(["b"], {"x.Avg": 498})
+    store.catch_up_digest("d")
+    assert rows(store, "dh_d_vw") == [(497 if word == "OR" else 498,)]
+    assert store.count_histories({"EVENTEXISTSWHERE": long}) == 1
+
+
+def test_a_name_that_postgresql_gives_to_primary_keys(store):
+    child = column("pkey", "table", "all", columns=[column("x", "int", "value", "x")])
+    store.register_digest({"name": "d", "columns": [child]})
+    store.log(["a"], {"x": 1})
+    store.catch_up_digest("d")
+    assert rows(store, "dh_d_pkey_vw") == [(1,)]

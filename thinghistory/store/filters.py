@@ -9,12 +9,13 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from sqlalchemy import and_, case, exists, false, literal, not_, or_, select, true
+from sqlalchemy import Grouping, and_, case, exists, false, literal, not_, or_, select, true, type_coerce
+from sqlalchemy.types import NullType
 
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.store import documents
-from thinghistory.store.database import Database, Field, Sql
+from thinghistory.store.database import Database, Field, Sql, pages
 from thinghistory.store.records import LABELS
 from thinghistory.store.schema import ORDER, events, histories
 
@@ -23,6 +24,7 @@ Filter = Mapping[str, Any]
 DEEPEST = 16
 MOST_TERMS = 500
 
+_CHAIN = 24
 _COMPARISONS: dict[str, Callable[[Any, Any], Sql]] = {
     "EQ": operator.eq,
     "NEQ": operator.ne,
@@ -73,7 +75,7 @@ class _Compiler:
             terms = [
                 self.compile(term, f"{inside}[{i}]", document, depth + 1) for i, term in enumerate(inner)
             ]
-            return and_(*terms) if form == "AND" else or_(*terms)
+            return _joined(terms, form)
         if document is not None:
             raise InvalidValueError(f'{inside} cannot be used here: name the field, as in {{"key": "event"}}')
         if self._top_only:
@@ -102,6 +104,15 @@ class _Compiler:
             return true() if word is None else _column_test(key, word, value)
         field = self._database.field(histories.c.labels if document is None else document, key)
         return field.json().is_not(None) if word is None else _field_test(field, word, value)
+
+
+def _joined(terms: list[Sql], word: str) -> Sql:
+    """A long list goes in brackets of a few terms: SQLite nests a chain, and allows 1,000 levels."""
+    join = and_ if word == "AND" else or_
+    if len(terms) > _CHAIN:
+        # Without the coercion, SQLAlchemy takes the brackets away again.
+        terms = [type_coerce(Grouping(join(*some)), NullType()) for some in pages(terms, _CHAIN)]
+    return join(*terms)
 
 
 def _form(parts: dict[str, Any], path: str) -> str:

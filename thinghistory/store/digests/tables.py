@@ -50,9 +50,10 @@ class Tables:
         table = sa.Table(
             name,
             self._metadata,
-            *(sa.Column(each, Int, primary_key=True, autoincrement=False, quote=True) for each in key),
+            *(sa.Column(each, Int, autoincrement=False, quote=True) for each in key),
             *(sa.Column(column.name, _type(column), quote=True) for column in columns),
             *own,
+            sa.PrimaryKeyConstraint(*key, name=f"{name}$pk"),  # PostgreSQL's `_pkey` may be a table's name
             quote=True,
             sqlite_with_rowid=len(key) == 1,
         )
