@@ -125,3 +125,15 @@ def test_a_handler_that_has_not_run_removes_nothing(url):
             with pytest.raises(TypeError, match="handler must"):
                 changes.process(handler)
         assert changes.process(len) == 1
+
+
+def test_keys_that_are_bytes_or_long_floats(url):
+    binary, raw = ("BLOB", "x'01ff'") if url.startswith("sqlite") else ("bytea", r"'\x01ff'")
+    execute(url, f"CREATE TABLE a (id {binary})", "CREATE TABLE b (id DOUBLE PRECISION)")
+    found = []
+    with UpdateTable(url, "updates") as updates:
+        updates.watch("a", "id")
+        updates.watch("b", "id")
+        execute(url, f"INSERT INTO a VALUES ({raw})", "INSERT INTO b VALUES (0.1), (1714557600.1234567)")
+        updates.process(found.extend)
+    assert [event.item_key for event in found] == [r"\x01ff", "0.1", "1714557600.1234567"]

@@ -22,6 +22,12 @@ ROWS_A_STATEMENT = 128  # SQLite binds 32,766 values at most, and a digest has s
 
 _KINDS = {"string": ["text"], "number": ["integer", "real"], "boolean": ["true", "false"], "null": ["null"]}
 
+# Bytes are spelled as in PostgreSQL. SQLite's own text for a float has 15 digits, which may be too few.
+_KEY_TEXT = (
+    "CASE WHEN typeof({0}) = 'blob' THEN '\\x' || lower(hex({0}))"
+    " WHEN typeof({0}) = 'real' AND CAST({0} || '' AS REAL) <> {0} THEN printf('%!.17g', {0}) ELSE {0} END"
+)
+
 # CROSS JOIN fixes the order of the joins, so that a thing's hour is a range of the events' index.
 _VIEW = """
 CREATE VIEW thing_history AS
@@ -116,7 +122,8 @@ class SQLite(Database):
     def trigger_ddl(self, name: str, table: str, key: str, target: str) -> list[str]:
         def report(kind: str, row: str, condition: str = "1") -> str:
             columns = "(event_type, item_key)"
-            return f"INSERT INTO {target} {columns} SELECT '{kind}', {row}.{key} WHERE {condition};"
+            text = _KEY_TEXT.format(f"{row}.{key}")
+            return f"INSERT INTO {target} {columns} SELECT '{kind}', {text} WHERE {condition};"
 
         same = f"old.{key} IS new.{key} COLLATE BINARY"
         bodies = {
