@@ -290,3 +290,15 @@ def test_a_repeated_hour_that_the_rows_do_not_settle_is_noted(times):
 def test_one_odd_cell_costs_the_other_epoch_times_no_digits(times, other):
     exact = [1710410400123456789, 1710410400123456790]
     assert times(*exact, other, skip_bad_rows=True)[:2] == exact
+
+
+@pytest.mark.parametrize(
+    ("offset", "expected"),
+    [
+        *((each, "17:00") for each in ("UTC - 5", "UTC\u20135", "GMT-5.0", "Etc/GMT+5", "UTC-0500")),
+        *((each, "06:30") for each in ("UTC+5.5", "UTC+5,5", "GMT+05.30", "UTC+5h30", "UTC + 05:30")),
+        ("UTC+5.75", "06:15"),
+    ],
+)
+def test_an_offset_in_the_header_is_read_whole(times, offset, expected):
+    assert times("2024-07-01 12:00", header=f"time ({offset})") == [ns(f"2024-07-01T{expected}")]

@@ -16,6 +16,7 @@ from thinghistory.formats.spellings import OFFSET, offset_ns
 
 _STRETCH = 100 * DAY  # how much of a zone's past is searched for changes at once
 _IANA_NAME = r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+"
+_LOOSE_OFFSET = r"(?i)(?:UTC|GMT) ?([+\u2013\u2212-]) ?([01]?\d)(?:[:.,h](\d\d?))?(?![\d:])"
 _ABBREVIATIONS = {
     name: hours
     for hours, names in {
@@ -31,12 +32,26 @@ def zone_in(heading: str) -> str | None:
     """The zone that a column's heading gives: `Date Time, GMT-04:00`, `time_utc`, `Date-Time (EDT)`."""
     if unsigned_offset_in(heading):
         return None
+    if match := re.search(r"Etc/GMT[+-]\d\d?", heading):  # whose sign is the other way round
+        return match[0]
+    heading = _with_usual_offset(heading)
     if match := re.search(rf"(?<![a-z])(?:UTC|GMT)(?: ?{OFFSET})?(?![a-z])", heading, re.I):
         return _offset_name(offset_ns(match) if match["sign"] else 0)
     if match := re.search(rf"[(\[]({'|'.join(_ABBREVIATIONS)})[)\]]", heading):
         return _offset_name(_ABBREVIATIONS[match[1]] * HOUR)
     match = re.search(_IANA_NAME, heading)
     return match and match[0]
+
+
+def _with_usual_offset(heading: str) -> str:
+    """Respells `UTC - 5`, `UTC+5.5` and `GMT+5h30`, of which only a part would be read."""
+
+    def usual(match: re.Match[str]) -> str:
+        sign, hours, rest = match.groups("00")
+        minutes = {"0": "00", "5": "30", "50": "30", "75": "45"}.get(rest, rest)
+        return f"UTC{'+' if sign == '+' else '-'}{hours}:{minutes}"
+
+    return re.sub(_LOOSE_OFFSET, usual, heading)
 
 
 def unsigned_offset_in(heading: str) -> str | None:
