@@ -362,3 +362,11 @@ def test_a_unit_that_first_shows_in_a_later_block(save, small_blocks):
     cells = ["unavailable"] * 30 + [f"{n} kW" for n in range(30)]
     found = read(save("time,v\n" + "".join(f"{A},{cell}\n" for cell in cells)))
     assert [values["v"] for *_, values in found[-20:]] == list(range(10, 30))
+
+
+@pytest.mark.parametrize("header", ["time,b,a", "time,b", "a,time,b", "time,a,c"])
+def test_a_later_header_with_other_columns_is_never_skipped(save, header):
+    text = f"time,a,b\n{A},1,2\n{{}}\n{B},2,1\n"
+    with pytest.raises(InvalidValueError, match="line 3: a header with other columns"):
+        read(save(text.format(header)), skip_bad_rows=True)
+    assert len(read(save(text.format("time,a")), skip_bad_rows=True)) == 2

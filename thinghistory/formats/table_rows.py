@@ -4,10 +4,11 @@ No row with a value is dropped silently. Rows in an hour that the clock repeats 
 them all is known.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import polars as pl
 
+from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.rows import Rows
 from thinghistory.formats import advice, time_columns
 from thinghistory.formats.ahead import ahead
@@ -80,7 +81,10 @@ class TableReader:
         return chunk.filter(~lacking), times.filter(~lacking)
 
     def _data_rows(self, chunk: Chunk, rows: pl.Series) -> list[int]:
-        """Those of `rows` that are not blank, a comment, a remark or the header again."""
+        """Those of `rows` that are not blank, a comment, a remark or the header again.
+
+        Another header is never skipped as a bad row: the values below it would get the wrong names.
+        """
         columns = (
             cells
             for cells in chunk.columns.values()
@@ -88,12 +92,19 @@ class TableReader:
         )
         texts = pl.DataFrame([clean_text(cells).alias(str(place)) for place, cells in enumerate(columns)])
         filled = texts.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-        return [
-            row
-            for row, cells in zip(rows.filter(filled), texts.filter(filled).iter_rows(), strict=True)
-            if not (self._table.separator and _is_remark(cells))
-            if tuple(filter(None, cells)) not in self._table.preamble
-        ]
+        found = []
+        for at, cells in zip(filled.arg_true(), texts.filter(filled).iter_rows(), strict=True):
+            if (self._table.separator and _is_remark(cells)) or tuple(
+                filter(None, cells)
+            ) in self._table.preamble:
+                continue
+            if self._table.preamble and self._stamps.names[0] in cells and _renames(cells, chunk.columns):
+                raise InvalidValueError(
+                    f"{self._table.place} {chunk.lines[at]}: a header with other columns starts here; "
+                    "split the file above it"
+                )
+            found.append(rows[at])
+        return found
 
     def _cause(self, chunk: Chunk, times: Times, row: int) -> str:
         names = " and ".join(map(repr, self._stamps.names))
@@ -163,6 +174,11 @@ def _is_remark(cells: tuple[str | None, ...]) -> bool:
     comment = first.startswith("//") or (first.startswith(("# ", "##")) and is_comment(first))
     comment = comment or (first.startswith("#") and is_time(first[1:]))  # a row that was struck out
     return comment or (bool(first) and not first[0].isdigit() and not any(cells[1:]))
+
+
+def _renames(cells: tuple[str | None, ...], names: Iterable[str]) -> bool:
+    """Whether a header differs from `names` by more than being cut short."""
+    return any(cell and not name.startswith(cell) for cell, name in zip(cells, names, strict=True))
 
 
 def _row_labels(table: Table) -> list[str]:
