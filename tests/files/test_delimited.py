@@ -370,3 +370,8 @@ def test_a_later_header_with_other_columns_is_never_skipped(save, header):
     with pytest.raises(InvalidValueError, match="line 3: a header with other columns"):
         read(save(text.format(header)), skip_bad_rows=True)
     assert len(read(save(text.format("time,a")), skip_bad_rows=True)) == 2
+
+
+def test_a_long_marker_takes_no_neighbour_with_it(save):
+    path = save("time,v\n" + "".join(f"{A},{cell}\n" for cell in (2**63 - 1, 2**63 - 2, -1)))
+    assert read(path, missing=[str(2**63 - 1), "-1.0"]) == [("log", ns(A), {"v": 2**63 - 2})]

@@ -260,3 +260,7 @@ def test_a_key_whose_type_changes_keeps_its_values_in_parquet(tmp_path, early, l
     found = [values["v"] for *_, values in read(path)]
     assert [(each, type(each) is bool) for each in found] == [(each, type(each) is bool) for each in cells]
     assert pl.read_parquet(path)["v"].dtype == (pl.Float64 if repr(early) == "1" else pl.String)
+
+
+def test_json_names_that_differ_only_in_spaces_both_stay(save):
+    assert read(save(json.dumps({"time": A, "v ": 1, " v": 2}))) == [("log", ns(A), {"v": 1, " v": 2})]

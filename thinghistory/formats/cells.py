@@ -130,11 +130,20 @@ class CellReader:
             count, example = self._words.get(name, (0, words[texts[0]]))
             self._words[name] = (count + int(counts[texts].sum()), example)
 
+    def _is_missing(self, numbers: pl.Series) -> pl.Series:
+        if numbers.dtype.is_integer() and greatest_size(numbers) >= EXACT_FLOATS:  # floats would match others
+            small = [
+                f"{each:.0f}"
+                for each in self._missing_numbers
+                if each.is_integer() and abs(each) < EXACT_FLOATS
+            ]
+            return numbers.cast(pl.String).is_in([*self._missing_texts, *small])
+        kind = numbers.dtype if numbers.dtype.is_float() else pl.Float64
+        return numbers.cast(kind).is_in(pl.Series(self._missing_numbers).cast(kind).to_list())
+
     def _numbers(self, name: str, numbers: pl.Series, counts: NDArray[np.intp] | None = None) -> Column:
         if self._missing_numbers:
-            kind = numbers.dtype if numbers.dtype.is_float() else pl.Float64
-            markers = pl.Series(self._missing_numbers).cast(kind).to_list()
-            numbers = numbers.set(numbers.cast(kind).is_in(markers).fill_null(False), None)
+            numbers = numbers.set(self._is_missing(numbers).fill_null(False), None)
         low, high = numbers.min(), numbers.max()
         if isinstance(low, int | float) and isinstance(high, int | float):
             before = self._extremes.get(name, (low, high))

@@ -123,7 +123,9 @@ def _chunks(numbered: Numbered, values: Values | None, things: set[str]) -> Iter
         for name in names:
             tidy = clean_name(name) or "(unnamed)"
             cells = [record.get(name) for record in records]
-            columns[name if tidy in names else tidy] = _column(cells, of_things=tidy.casefold() in things)
+            columns[name if tidy in names or tidy in columns else tidy] = _column(
+                cells, of_things=tidy.casefold() in things
+            )
         yield Chunk(pl.Series(lines, dtype=pl.Int64), columns, values.done if values else 1, broken)
 
 
