@@ -139,3 +139,8 @@ def test_minimal_history_of_home_assistant(save):
 def test_a_refusal_names_a_remedy_that_fits(save, text, remedy):
     with pytest.raises(InvalidValueError, match=remedy):
         read(save(text))
+
+
+def test_a_repeated_header_of_fields_can_be_skipped(save):
+    text = "_time,_field,_value,_measurement\n2024-03-14T10:00:00Z,v,1,m\n" * 2
+    assert [values for *_, values in read(save(text), skip_bad_rows=True)] == [{"v": 1}] * 2

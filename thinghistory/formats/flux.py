@@ -46,7 +46,7 @@ def by_field(table: Table, options: ReadOptions) -> Table:
             if len(chunk.lines):
                 yield from _fields(chunk, kept, keyed)
 
-    return attrs.evolve(table, read=read, read_floats=None, index=None)
+    return attrs.evolve(table, read=read, read_floats=None, index=None, preamble=frozenset())
 
 
 def _fields(chunk: Chunk, kept: list[str], keyed: bool) -> Iterator[Chunk]:
