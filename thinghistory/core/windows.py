@@ -1,19 +1,18 @@
 """Window bounds: which `[start, end)` a time falls in, on the UTC clock or on a zone's."""
 
-from datetime import datetime, timedelta, timezone, tzinfo
-from functools import lru_cache
+from datetime import timezone, tzinfo
 from typing import Protocol
 
 import attrs
 import numpy as np
 
+from thinghistory.core.clock_changes import changes_between, instants_of, offset_at
 from thinghistory.core.parameters import HistoryParameters, Months
 from thinghistory.core.table import Array, distinct
-from thinghistory.core.times import DAY, HOUR, LATEST, LIMIT, SECOND, span_ns, to_datetime, zone
+from thinghistory.core.times import DAY, HOUR, LATEST, LIMIT, span_ns, zone
 
 _FIRST_MONDAY = 4 * DAY
-_YEAR = 365 * DAY
-_LONG = 2 * _YEAR  # arithmetic looks up to three windows beyond a time, and int64 has seven years to spare
+_LONG = 730 * DAY  # arithmetic looks up to three windows beyond a time, and int64 has seven years to spare
 _EDGE = (LATEST // DAY - 1) * DAY
 
 
@@ -109,7 +108,7 @@ class Listed:
     def of(cls, face: Regular | Monthly, tz: tzinfo) -> "Listed":
         instants = [at for at in face.readings() if abs(at) < _EDGE - DAY]
         if not isinstance(tz, timezone):
-            instants = [_reads(tz, reading)[0] for reading in instants]
+            instants = [instants_of(tz, reading)[0] for reading in instants]
         return cls(np.array([-_EDGE, *instants, _EDGE]))
 
     def start_of(self, times: Array) -> Array:
@@ -142,7 +141,7 @@ class Zoned:
             return times, times
         reach = self.face.size + (DAY if self.face.size > HOUR else 0)
         first, last = max(int(times.min()) - reach, -LIMIT), min(int(times.max()) + reach, LIMIT)
-        instants, offsets = _changes(self.tz, first // _YEAR, last // _YEAR)
+        instants, offsets = changes_between(self.tz, first, last)
         passed = np.searchsorted(instants, times, "right")
         before, after = (np.searchsorted(instants + side, times, "right") for side in (reach, -reach))
         return offsets[passed], np.flatnonzero(before != after)
@@ -159,7 +158,7 @@ class Zoned:
 
     def _window_at(self, time: int) -> tuple[int, int]:
         reach = min(self.face.size, DAY)
-        offsets = np.array([_offset(self.tz, time + step) for step in (-reach, 0, reach)])
+        offsets = np.array([offset_at(self.tz, time + step) for step in (-reach, 0, reach)])
         readings = [self.face.start_of(self.face.start_of(time + offsets) - 1)]
         for _ in range(3):
             readings.append(self.face.end_of(readings[-1]))
@@ -167,41 +166,6 @@ class Zoned:
         bounds = [
             at
             for reading in distinct(np.concatenate(readings)).tolist()
-            for at in _reads(self.tz, reading)[: 1 + twice]
+            for at in instants_of(self.tz, reading)[: 1 + twice]
         ]
         return max(at for at in bounds if at <= time), min(at for at in bounds if at > time)
-
-
-def _offset(tz: tzinfo, time: int) -> int:
-    return span_ns(to_datetime(time).astimezone(tz).utcoffset())
-
-
-@lru_cache(maxsize=1024)
-def _reads(tz: tzinfo, reading: int) -> tuple[int, ...]:
-    """The instants at which the clock shows `reading`; for a skipped one, the clock change."""
-    face = datetime(1970, 1, 1, tzinfo=tz) + timedelta(microseconds=reading // 1000)
-    first, second = (reading - span_ns(face.replace(fold=fold).utcoffset()) for fold in (0, 1))
-    return (first, second) if first <= second else (_change_between(tz, second, first),)
-
-
-def _change_between(tz: tzinfo, before: int, after: int) -> int:
-    low, high, old = before // SECOND, after // SECOND, _offset(tz, before)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if _offset(tz, middle * SECOND) == old else (low, middle)
-    return high * SECOND
-
-
-@lru_cache(maxsize=2048)
-def _changes_in(tz: tzinfo, year: int) -> list[int]:
-    """`zoneinfo` does not list a zone's changes, so each day is probed."""
-    days = range(year * _YEAR, (year + 1) * _YEAR + 1, DAY)
-    offsets = [_offset(tz, day) for day in days]
-    return [_change_between(tz, days[i], days[i + 1]) for i in range(365) if offsets[i] != offsets[i + 1]]
-
-
-@lru_cache(maxsize=64)
-def _changes(tz: tzinfo, first_year: int, last_year: int) -> tuple[Array, Array]:
-    """The clock changes in those years since 1970, and the offsets before, between and after them."""
-    instants = [at for year in range(first_year, last_year + 1) for at in _changes_in(tz, year)]
-    return np.array(instants, np.int64), np.array([_offset(tz, at) for at in [first_year * _YEAR, *instants]])

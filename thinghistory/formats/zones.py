@@ -1,20 +1,17 @@
 """Local clock readings as instants, also in the hours that a clock change skips or repeats."""
 
 import re
-from bisect import bisect
 from datetime import datetime, timedelta, timezone, tzinfo
-from functools import cache, partial
-from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 
+from thinghistory.core.clock_changes import changes_between
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.times import DAY, HOUR, SECOND, span_ns, to_datetime, zone
+from thinghistory.core.times import DAY, HOUR, zone
 from thinghistory.formats.spellings import OFFSET, offset_ns
 
-_STRETCH = 100 * DAY  # how much of a zone's past is searched for changes at once
 _IANA_NAME = r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+"
 _LOOSE_OFFSET = r"(?i)(?:UTC|GMT) ?([+\u2013\u2212-]) ?([01]?\d)(?:[:.,h](\d\d?))?(?![\d:])"
 _ABBREVIATIONS = {
@@ -90,34 +87,12 @@ def _across_changes(readings: pl.Series, tz: tzinfo) -> tuple[pl.Series, pl.Seri
     faces = readings.fill_null(strategy="min").fill_null(0).to_numpy()
     if not len(faces):
         return readings, readings
-    first, last = int(faces.min()) // _STRETCH, int(faces.max()) // _STRETCH
-    changes = [change for stretch in range(first - 1, last + 2) for change in _changes(tz, stretch)]
-    offsets = np.array([_offset(tz, second) for second in [(first - 1) * _STRETCH // SECOND, *changes]])
-    moments = np.array(changes, np.int64) * SECOND
+    moments, offsets = changes_between(tz, int(faces.min()) - DAY, int(faces.max()) + DAY)
     ended = np.searchsorted(moments + offsets[:-1], faces, "right")
     begun = np.searchsorted(moments + offsets[1:], faces, "right")
     earliest, latest = (readings - pl.Series(offsets[each]) for each in (ended, begun))
     skipped = np.flatnonzero(ended > begun)
     return earliest.scatter(skipped, None), latest.scatter(skipped, None)
-
-
-@cache
-def _changes(tz: tzinfo, stretch: int) -> list[int]:
-    """The epoch seconds at which the offset changes. No zone has changed twice in a day."""
-    found = []
-    days = range(stretch * _STRETCH // SECOND, (stretch + 1) * _STRETCH // SECOND + 1, DAY // SECOND)
-    for (start, before), (end, after) in pairwise((day, _offset(tz, day)) for day in days):
-        if before != after:
-            found.append(start + bisect(range(start, end), False, key=partial(_differs, tz, before)))
-    return found
-
-
-def _differs(tz: tzinfo, offset: int, second: int) -> bool:
-    return _offset(tz, second) != offset
-
-
-def _offset(tz: tzinfo, second: int) -> int:
-    return span_ns(to_datetime(second * SECOND).astimezone(tz).utcoffset())
 
 
 def _abbreviated(name: str, reading_zone: str) -> int:
