@@ -201,6 +201,7 @@ def test_half_a_line_of_json_waits_too(save):
 
 def test_one_stray_point_among_decimal_commas(save):
     path = save(log(["a", "b"], [(T0, "1,234", "1,5"), (T0 + 1, "-99.9", "2,5")], ";"))
-    assert "1,234 in column 'a' was read as thousands" in notes_of(path)
+    with pytest.raises(ValueError, match="1,234 in column 'a' may be a fraction or thousands"):
+        read(path)
     assert notes_of(path, decimal="comma") == ""
     assert [values["a"] for *_, values in read(path, decimal="comma")] == [1.234, -99.9]

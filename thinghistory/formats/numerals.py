@@ -99,7 +99,7 @@ class Numerals:
             return texts
         if name not in self._marks and (shown := shown_mark(texts)):
             self._settle(name, shown)
-            self._note_lone_mark(name, texts.filter(point & comma))
+            self._refuse_lone_mark(name, texts.filter(point & comma))
         if (point & comma).any() and self._mark(name, texts.filter(point & comma)[0]) == "point":
             comma &= ~point
         as_point = texts.str.replace_all(",", "", literal=True).zip_with(point, texts)
@@ -129,17 +129,14 @@ class Numerals:
             mark = "point"
         self._marks[name] = mark
 
-    def _note_lone_mark(self, name: str, doubtful: pl.Series) -> None:
-        """One stray -999.9 among decimal commas is enough to make thousands of a column's 1,234."""
+    def _refuse_lone_mark(self, name: str, doubtful: pl.Series) -> None:
+        """One stray -999.9 among decimal commas would be enough to make thousands of a column's 1,234."""
         other, sign = ("comma", ",") if self._marks[name] == "point" else ("point", ".")
         thousands = doubtful.filter(doubtful.str.contains(sign, literal=True))
         if self._decimal or thousands.is_empty():
             return
         if any(shown_mark(self._table.first[each].head(_JUDGED_ROWS)) == other for each in self._names):
-            self._note(
-                f"{thousands[0]} in column {name!r} was read as thousands, as that column also has a decimal "
-                f"{self._marks[name]}; if it is a fraction, give --decimal {other}"
-            )
+            raise self._unsettled(name, thousands[0])
 
     def _mark(self, name: str, example: str) -> str:
         if self._decimal or name in self._marks:
