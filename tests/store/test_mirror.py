@@ -300,3 +300,8 @@ def test_a_mirror_that_could_never_work_is_refused(tmp_path):
 def test_a_recorder_without_a_mirror_loads_no_sql_library():
     code = "import sys, thinghistory as t; r = t.Recorder(); r.register('*'); r.drain(); r.close()"
     subprocess.run([sys.executable, "-c", f"{code}; assert 'sqlalchemy' not in sys.modules"], check=True)
+
+
+def test_a_mirror_in_a_folder_whose_name_is_no_text_is_refused_at_once(tmp_path):
+    with Recorder(tmp_path / "\udcff") as recorder, pytest.raises(ValueError, match="must be valid UTF-8"):
+        recorder.register("*", HistoryParameters(maintain_history_store=True))

@@ -44,7 +44,10 @@ def parse_url(location: Location) -> URL:
 def _sqlite_url(path: str | None) -> URL:
     if path in (None, "", ":memory:"):
         return URL.create("sqlite")
-    return URL.create("sqlite", database=str(Path(str(path)).expanduser().resolve()))
+    whole = str(Path(str(path)).expanduser().resolve())
+    if whole != whole.encode(errors="replace").decode():
+        raise InvalidValueError(f"a database's path must be valid UTF-8, and {whole!r} is not")
+    return URL.create("sqlite", database=whole)
 
 
 def replica_urls(primary: URL, replicas: Sequence[Location]) -> list[URL]:
