@@ -1,7 +1,9 @@
 import json
+import os
+import resource
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -160,6 +162,18 @@ def test_a_message_that_the_disk_refuses_is_not_acknowledged(broker, recorder, m
             eventually(lambda: supervisor.status()["error"] == "no space left")
         settle(broker, recorder)
     assert history(recorder, "a", "x") == [1, 2, 3]
+
+
+def test_it_connects_while_the_service_has_a_thousand_connections(broker, recorder):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    broker.publish("a/x", 1, retain=True)
+    with ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        for _ in range(1024):
+            stack.enter_context(open(os.devnull))
+        with intake(recorder, broker.url):
+            eventually(lambda: recorder.thing("a").get("x") == 1)
 
 
 def test_a_topic_that_leaves_the_config_is_unsubscribed(broker, recorder):

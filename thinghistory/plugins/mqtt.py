@@ -6,12 +6,12 @@ are known by their receipts.
 
 import hashlib
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
+from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.hints import needs_extra
 from thinghistory.core.times import zone
 from thinghistory.plugins import mqtt_broker, payloads
@@ -27,6 +27,8 @@ with needs_extra("server", "the mqtt plug-in"):
     from paho.mqtt.enums import CallbackAPIVersion
     from paho.mqtt.matcher import MQTTMatcher
     from paho.mqtt.reasoncodes import ReasonCode
+
+    from thinghistory.plugins.mqtt_link import Link
 
 if TYPE_CHECKING:
     from thinghistory import Recorder
@@ -76,18 +78,19 @@ class Mqtt(Plugin):
         client.on_message = self._received
         self._broker.connect(client)
         try:
-            self._listen(client, held, stop)
+            with closing(Link(client)) as link:
+                self._listen(client, link, held, stop)
         finally:
             self._status["ready"] = False
             client.disconnect()
-            with suppress(StorageError):
+            with suppress(OSError):
                 self._save_session()
 
-    def _listen(self, client: Client, held: Held, stop: Event) -> None:
+    def _listen(self, client: Client, link: Link, held: Held, stop: Event) -> None:
         now = saved_at = time.monotonic()
         while not stop.is_set():
             before = len(held.ids)
-            if code := client.loop(0 if held.may_block(now) else _POLL_SECONDS):  # reads one packet
+            if code := link.turn(0 if held.may_block(now) else _POLL_SECONDS):
                 raise BrokerError(f"{self._broker.address}: {error_string(code)}")
             now = time.monotonic()
             self._acknowledge(client, held.release(now, quiet=len(held.ids) == before))
@@ -144,9 +147,9 @@ class Mqtt(Plugin):
     def _record(self, topic: str, payload: bytes, retained: bool) -> None:
         try:
             name, values = payloads.meaning(topic, payload)
-            thing, at_ns = self.recorder.thing(name), self._take_time(topic, values)
-            if values and not (retained and _among(values, thing.values)):
-                thing.update(values, at_ns=at_ns)
+            at_ns = self._take_time(topic, values)
+            if values and not (retained and _among(values, self.recorder.thing(name).values)):
+                self.recorder.thing(name).update(values, at_ns=at_ns)
                 self._status["messages"] += 1
         except (InvalidValueError, InvalidTypeError) as error:
             self._count("bad", topic, error)
