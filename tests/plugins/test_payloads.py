@@ -43,6 +43,7 @@ def test_shapes():
         "n",
     }
     assert meaning("a/b", b"[1, 2]") == ("a", {"b/0": 1, "b/1": 2})
+    assert meaning("a", b'{"x/y": 1.5, "x": {"y": 1.5}}') == ("a", {"x/y": 1.5})
     assert meaning("alone", b"1") == ("alone", {"value": 1})
     assert meaning("a/b", b"")[1] == {}
 
@@ -54,6 +55,8 @@ def test_shapes():
         (b"\xff\xd8", "not UTF-8"),
         (b"[" * 100 + b"]" * 100, "nested too deeply"),
         (b'{"a":' * 100_000, "not valid JSON"),
+        (b'{"a/b": 1, "a": {"b": 2}}', "both named 'a/b'"),
+        (b'{"a": [1], "a/0": true}', "both named 'a/0'"),
         (b"1" * (2 << 20), "larger than 1 MiB"),
         (str([0] * 1001).encode(), "more than 1,000 fields"),
     ],

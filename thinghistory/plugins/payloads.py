@@ -66,7 +66,10 @@ def _number(match: re.Match[str]) -> int | float | str:
 
 def _flat(fields: dict[str, Any]) -> dict[str, Any]:
     if not {dict, list}.isdisjoint(map(type, fields.values())):
-        fields = dict(_leaves(fields, "", MAX_DEPTH))
+        nested, fields = fields, {}
+        for name, value in _leaves(nested, "", MAX_DEPTH):
+            if (first := fields.setdefault(name, value)) is not value and repr(first) != repr(value):
+                raise InvalidValueError(f"two fields of the payload that differ are both named {name!r:.80}")
     if len(fields) > MAX_FIELDS:
         raise InvalidValueError(f"the payload has more than {MAX_FIELDS:,} fields: exclude its topic")
     return fields
