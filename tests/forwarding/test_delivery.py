@@ -7,7 +7,9 @@ import os
 import shutil
 import threading
 import time
+from contextlib import closing
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -16,7 +18,15 @@ from hypothesis import strategies as st
 from tests.forwarding.helpers import Listener, config
 from tests.waiting import eventually
 from thinghistory import HistoryParameters, Recorder, StorageError
-from thinghistory.forwarding import Forwarder, RefusedError, stored_status
+from thinghistory.forwarding import (
+    Batch,
+    Forwarder,
+    ListenerError,
+    RefusedError,
+    http_listener,
+    stored_status,
+)
+from thinghistory.forwarding.http_listener import HttpListener
 from thinghistory.store import worker
 
 
@@ -77,6 +87,14 @@ def test_retry_after_is_obeyed_even_by_drain(recorder, listener, as_date):
         forwarder.drain()
     first, second = listener.requests
     assert second.time - first.time > 0.9
+
+
+def test_a_date_to_retry_after_is_by_the_listeners_clock(listener, monkeypatch):
+    listener.answer = lambda _: (503, {"Retry-After": formatdate(time.time() + 600)})
+    monkeypatch.setattr(http_listener, "time", SimpleNamespace(time=lambda: 20.0))  # in 1970
+    with closing(HttpListener(listener.url, {}, 30)) as send, pytest.raises(ListenerError) as failure:
+        send(Batch.of([b"1"], "json", "here"))
+    assert 0 < failure.value.retry_after <= 600
 
 
 def test_a_listener_that_hangs_holds_up_no_other(recorder, listener):

@@ -72,16 +72,18 @@ class HttpListener:
             message += (
                 f", to {_origin(answer.next_request.url)}: if that is right, correct the listener's URL"
             )
-        return ListenerError(message, _retry_after(answer.headers.get("Retry-After", "")))
+        return ListenerError(message, _retry_after(answer.headers))
 
 
 def _origin(url: httpx.URL) -> str:
     return f"{url.scheme}://{url.netloc.decode()}"
 
 
-def _retry_after(text: str) -> float:
-    """The seconds that the header asks for, as a number or as a date."""
+def _retry_after(headers: httpx.Headers) -> float:
+    """The seconds that the header asks for. A date is by the listener's clock: this one may be unset."""
+    text = headers.get("Retry-After", "")
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
         return min(float(text), LONGEST_RETRY_AFTER)
-    date = parsedate_tz(text)
-    return min(max(mktime_tz(date) - time.time(), 0), LONGEST_RETRY_AFTER) if date else 0
+    date, sent = parsedate_tz(text), parsedate_tz(headers.get("Date", ""))
+    now = mktime_tz(sent) if sent else time.time()
+    return min(max(mktime_tz(date) - now, 0), LONGEST_RETRY_AFTER) if date else 0
