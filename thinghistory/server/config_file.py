@@ -19,10 +19,20 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _COMPARISONS = ("EQ", "NEQ", "LT", "LTE", "GT", "GTE")
 
 
+class _Loader(yaml.SafeLoader):
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """PyYAML lets any error out if text, such as the key 2024-02-30, is not of the type it looks like."""
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError, TypeError, OverflowError):
+            problem = f"this is no valid {node.tag.rpartition(':')[2]}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+
+
 def read_yaml(path: Path) -> Any:
     """A variable is put in after parsing, so that nothing in it can change the file's structure."""
     try:
-        loader = yaml.SafeLoader(path.read_bytes())
+        loader = _Loader(path.read_bytes())
         root = loader.get_single_node()
         if root is None:
             return None
