@@ -69,6 +69,15 @@ def test_variables_are_values_and_never_structure(load, monkeypatch):
         ("tokens:\n  - token: hunter22: x", "line 2: it is not valid YAML"),
         ("consumers:\n\t- token: a", "Indent with spaces"),
         ("node: !!python/name:os.getcwd", "not valid YAML"),
+        *(
+            (f"\nport: !!{kind} {text}", f"line 2: it is not valid YAML: this is no valid {kind}")
+            for kind in ("int", "float", "bool")
+            for text in ("hunter22", "''")
+        ),
+        ("2024-02-30: 1", "line 1: it is not valid YAML: this is no valid timestamp"),
+        ("!!timestamp hunter22: 1", "this is no valid timestamp"),
+        ("2024-02-03: 1", "2024"),
+        ("port: !!int [1]", "not valid YAML"),
         ("node: ${THINGHISTORY_UNSET}", "node needs the environment variable THINGHISTORY_UNSET"),
         ("port: 70000", "port must be from 0 to 65535"),
         ("port: " + "[" * 5000, "nested too deeply"),
@@ -123,6 +132,18 @@ def test_editing_a_consumer_keeps_its_entries_and_a_wrong_edit_changes_nothing(l
         consumer = recorder.consumer("minutes")
         assert consumer.parameters.sampling_window == timedelta(minutes=5)
         assert consumer.get_thing_history()[0].values["x.N"] == 1
+
+
+@pytest.mark.parametrize(("source", "cause"), [("minuets", "no consumer has"), ("kept", "to a store")])
+def test_a_start_with_a_wrong_source_edits_no_consumer(load, tmp_path, source, cause):
+    Service(tmp_path / "data", load(CONSUMER)).close()
+    edited = CONSUMER.replace("1m", "5m")
+    edited += "  - {token: kept, things: a, parameters: {maintain_history_store: true}}\n"
+    edited += f"aggregators: [{{name: a, entity-id: 1, data-type: json, source: {source}}}]"
+    with pytest.raises(InvalidValueError, match=cause):
+        Service(tmp_path / "data", load(edited))
+    with Recorder(tmp_path / "data") as recorder:
+        assert [each.parameters.sampling_window for each in recorder.consumers()] == [timedelta(minutes=1)]
 
 
 def test_a_leading_zero_makes_no_octal_number(load):

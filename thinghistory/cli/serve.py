@@ -45,11 +45,14 @@ def run_service(
 ) -> None:
     from thinghistory.disk.system import keep_one_heap
     from thinghistory.server.listening import HttpServer, bind, stopping_on_signals
+    from thinghistory.server.log_limit import LogLimit
     from thinghistory.server.service import Service
 
     keep_one_heap()
     gc.set_threshold(10_000)  # the MQTT and HTTP clients make cycles, which a short command leaves to pile up
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.addFilter(LogLimit())
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
     logging.getLogger("thinghistory").setLevel(logging.INFO)
     with (
         stopping_on_signals() as asked,

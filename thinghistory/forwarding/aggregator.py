@@ -7,7 +7,7 @@ from typing import Any
 
 from thinghistory.core import checks
 from thinghistory.core.batch import HistoryBatch
-from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError, UnknownTokenError
+from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError
 from thinghistory.core.times import SECOND, Duration, duration_ns
 from thinghistory.forwarding import messages
 from thinghistory.forwarding.completion import Completion, Rules
@@ -36,7 +36,8 @@ class Aggregator:
         if config.source is not None:
             wait = config.completion_max_wait
             wait = config.completion_timeout if wait is None else wait
-            supplies.append(self._supply("source", self._source(config.source), self._entry_messages, wait))
+            source = recorder.consumer(config.source)
+            supplies.append(self._supply("source", source, self._entry_messages, wait))
         self._destination = Destination(recorder, config, url)
         self._lanes = [Lane(supply, queue, self._destination, config.data_type) for supply in supplies]
         shown = ("entity_id", "account_id", "data_type", "active", "source")
@@ -118,20 +119,6 @@ class Aggregator:
 
     def _entry_messages(self, batch: HistoryBatch) -> list[bytes]:
         return messages.from_json(batch.json_entries(node=self._recorder.node), self.config.data_type)
-
-    def _source(self, token: str) -> Consumer:
-        try:
-            consumer = self._recorder.consumer(token)
-        except UnknownTokenError:
-            raise InvalidValueError(
-                f"the source of the aggregator {self.name!r} is {token!r}, but no consumer has that token"
-            ) from None
-        if "mirror" in consumer.status():
-            raise InvalidValueError(
-                f"the source of the aggregator {self.name!r} gives its entries to a store: register a second"
-                f" consumer beside {token!r}"
-            )
-        return consumer
 
     def _check_data_type(self) -> None:
         before = self.queue.notes.get("settings", {}).get("data_type", self.config.data_type)

@@ -13,6 +13,7 @@ from thinghistory.forwarding.errors import UnknownAggregatorError
 from thinghistory.forwarding.jobs import Job, Jobs
 from thinghistory.forwarding.playback import Playback, Player
 from thinghistory.forwarding.queue import DIRECTORY, Queue, open_queues, queue_names
+from thinghistory.forwarding.sources import check_sources
 from thinghistory.forwarding.status import noted, retire
 from thinghistory.recording.recorder import Recorder
 
@@ -38,6 +39,7 @@ class Forwarder:
         self._queues: Recorder | None = None
         if self.config.aggregators or (recorder.directory and (recorder.directory / DIRECTORY).is_dir()):
             recorder.check_writable()
+            check_sources(recorder, self.config, {})
             self._queues = open_queues(recorder)
             try:
                 self._start(self._queues)
@@ -116,6 +118,12 @@ class Forwarder:
             former = (name for name in queue_names(queues) if name not in self.aggregators)
             statuses += filter(None, (noted(queues, name, self._recorder) for name in former))
         return statuses
+
+    def queues_status(self) -> dict[str, Any]:
+        """The `trouble` and the `damage` of the queues' files, as `Recorder.status` has them."""
+        status = self._queues.status() if self._queues else {}
+        damage = [each | {"file": f"{DIRECTORY}/{each['file']}"} for each in status.get("damage", [])]
+        return {"trouble": status.get("trouble"), "damage": damage}
 
     def close(self) -> None:
         """Stops sending and playing. What is queued is sent after the next start."""

@@ -18,7 +18,7 @@ _TURNS = 4  # of the event loop, in which a request that has arrived is read and
 
 class Committer:
     def __init__(self, recorder: Recorder) -> None:
-        self.failing = False  # the directory refused the last write
+        self.refusal: str | None = None  # why the directory refused the last write
         self._recorder = recorder
         self._thread = ThreadPoolExecutor(1, "thinghistory writes")
         self._waiting: list[tuple[Change, asyncio.Future[None]]] = []
@@ -51,7 +51,7 @@ class Committer:
         errors = self._make_all(changes)
         if unsynced := self._make(self._recorder.sync):
             errors = [error or unsynced for error in errors]
-        self.failing = any(isinstance(error, StorageError) for error in errors)
+        self.refusal = next((str(error) for error in errors if isinstance(error, StorageError)), None)
         return errors
 
     def _make_all(self, changes: tuple[Change, ...]) -> list[Exception | None]:

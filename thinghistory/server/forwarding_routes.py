@@ -6,6 +6,7 @@ import attrs
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from thinghistory.core.errors import StorageError
 from thinghistory.forwarding import Aggregator, Playback, UnknownAggregatorError, messages
 from thinghistory.server import schemas
 from thinghistory.server.access import IdempotencyKey, MayAdminister, MayRead, MaySend, once, service_of
@@ -14,6 +15,7 @@ from thinghistory.server.bodies import read_body
 from thinghistory.server.problems import Refusal
 from thinghistory.server.queries import Count, only
 from thinghistory.server.schemas import gives, takes
+from thinghistory.server.service import Service
 
 router = APIRouter(tags=["forwarding"])
 
@@ -54,13 +56,19 @@ async def submit(
     _check_active(aggregator)
     if len(body := await read_body(request)) > messages.LARGEST:
         raise Refusal(413, "a message is 1 MiB at most")
-    await run_in_threadpool(_accept, aggregator, body, once(grant, idempotency_key, "aggregator"))
+    key = once(grant, idempotency_key, "aggregator")
+    await run_in_threadpool(_accept, service_of(request), aggregator, body, key)
     return Response(status_code=202)
 
 
-def _accept(aggregator: Aggregator, message: bytes, key: str | None) -> None:
-    aggregator.submit(message, once=key)
-    aggregator.sync()
+def _accept(service: Service, aggregator: Aggregator, message: bytes, key: str | None) -> None:
+    try:
+        aggregator.submit(message, once=key)
+        aggregator.sync()
+    except StorageError as error:
+        service.message_refusal = str(error)
+        raise
+    service.message_refusal = None
 
 
 @router.get("/api/aggregators", responses=gives(schemas.record({"aggregators": schemas.array(_AGGREGATOR)})))

@@ -16,7 +16,7 @@ LONGEST_WAIT = 10.0  # another process may have registered a digest
 class Housekeeper:
     def __init__(self, recorder: Recorder, definitions: list[dict[str, Any]]) -> None:
         self._recorder = recorder
-        self._unregistered = list(enumerate(definitions))
+        self._unregistered = dict(enumerate(definitions))
         self._digests: list[dict[str, Any]] = []
         self._results: dict[str, dict[str, Any]] = {}
         self._error: str | None = None
@@ -51,19 +51,22 @@ class Housekeeper:
         return {"digests": digests, "store_error": self._error}
 
     def _register(self) -> None:
-        while self._unregistered:
-            number, definition = self._unregistered[0]
+        """Raises for the first that is wrong, once it has registered the others."""
+        wrong = []
+        for number, definition in list(self._unregistered.items()):
             try:
                 self._recorder.store.register_digest(definition)
             except (InvalidValueError, InvalidTypeError) as error:
-                raise InvalidValueError(f"digests[{number}]: {error}") from None
-            del self._unregistered[0]
+                wrong.append(f"digests[{number}]: {error}")
+            else:
+                del self._unregistered[number]
+        if wrong:
+            raise InvalidValueError(wrong[0])
 
     def _run(self) -> None:
         while not self._stopping.is_set():
             try:
                 wait = self._round()
-                self._report(None)
             except Exception as error:
                 wait = LONGEST_WAIT
                 self._report(str(error))
@@ -72,7 +75,18 @@ class Housekeeper:
             self._woken.clear()
 
     def _round(self) -> float:
-        self._register()
+        """A definition that the store refuses, long after the start, holds up no digest and no expiry."""
+        try:
+            self._register()
+        except (InvalidValueError, StorageError) as error:
+            refusal = str(error)
+        else:
+            refusal = None
+        wait = self._tend()
+        self._report(refusal)
+        return wait
+
+    def _tend(self) -> float:
         store = self._recorder.store
         store.expire()
         results = store.run_due_digests()
@@ -89,5 +103,5 @@ class Housekeeper:
 
     def _report(self, error: str | None) -> None:
         if error not in (None, self._error) and not self._stopping.is_set():
-            log.warning("digests and expiry wait for the store: %s", error)
+            log.warning("digests or expiry wait for the store: %s", error)
         self._error = error

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.forwarding import Forwarder
+from thinghistory.forwarding.sources import check_sources
 from thinghistory.plugins import Supervisor
 from thinghistory.recording.recorder import Recorder
 from thinghistory.server.committer import Committer
@@ -21,6 +22,7 @@ class Service:
     def __init__(self, directory: str | os.PathLike[str] | None, config: Config | None = None) -> None:
         self.config = config = config or Config.from_mapping()
         self.answers: Counter[int] = Counter()  # by HTTP status
+        self.message_refusal: str | None = None  # why the disk refused the last one for an aggregator
         with ExitStack() as stack:
             recorder = Recorder(
                 directory, node=config.node, history_limit=config.history_limit, store_url=config.store_url
@@ -29,6 +31,7 @@ class Service:
             self.token = main_token(recorder.directory)
             self.keyring = Keyring(self.token, config.tokens)
             self.plugins = [Supervisor(kind, recorder, settings) for kind, settings in config.plugins]
+            check_sources(recorder, config.forwarding, {c.token: c.parameters for c in config.consumers})
             self.housekeeper = Housekeeper(recorder, config.digests)
             self._register_consumers()
             self.forwarding = Forwarder(recorder, config.forwarding)
@@ -50,11 +53,19 @@ class Service:
             except InvalidValueError as error:
                 raise InvalidValueError(f"consumers[{number}]: {error}") from None
 
+    @property
+    def refusal(self) -> str | None:
+        """Why the disk refused the last HTTP write of values, or else the last message, if it did."""
+        return self.committer.refusal or self.message_refusal
+
     def status(self) -> dict[str, Any]:
         """The recorder's status, with the disk, the plug-ins, the aggregators and the digests."""
         directory = self.recorder.directory
+        status, queues = self.recorder.status(), self.forwarding.queues_status()
         return {
-            **self.recorder.status(),
+            **status,
+            "trouble": status["trouble"] or queues["trouble"] or self.refusal,
+            "damage": status["damage"] + queues["damage"],
             **self.housekeeper.status(),
             "disk": shutil.disk_usage(directory)._asdict() if directory else None,
             "plugins": [plugin.status() for plugin in self.plugins],

@@ -29,7 +29,7 @@ _HEALTH = schemas.record({"status": {"enum": ["pass", "fail"]}})
 @router.get("/health", responses=gives(_HEALTH) | gives(_HEALTH, 503))
 async def health(request: Request) -> Response:
     """Needs no token. It fails from a write that the disk refuses until one that it takes."""
-    failing = service_of(request).committer.failing
+    failing = service_of(request).refusal is not None
     return json_response({"status": "fail"}, 503) if failing else json_response({"status": "pass"})
 
 

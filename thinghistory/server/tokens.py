@@ -65,14 +65,15 @@ def checked_secret(secret: str, where: str) -> str:
 
 
 def main_token(directory: Path | None) -> str:
-    """The environment's token, else the directory's, which is made if need be."""
+    """The environment's token, else the directory's, which is made if need be: a power cut during the first
+    start may leave its file empty, or full of zeros."""
     if given := os.environ.get(VARIABLE):
         return checked_secret(given, VARIABLE)
     made = secrets.token_urlsafe(32)
     if directory is None:
         return made
     path = directory / FILE
-    if path.exists() and (kept := path.read_text("utf-8-sig", "replace").strip()):
+    if path.exists() and (kept := path.read_text("utf-8-sig", "replace").strip("\0").strip()):
         return checked_secret(kept, f"the token in {path}")
     path.unlink(missing_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
