@@ -172,6 +172,21 @@ def test_events_stay_while_the_query_is_wrong(database):
     assert execute("SELECT count(*) FROM changes") == 1
 
 
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_an_event_that_cannot_be_removed_is_recorded_once(database):
+    execute, settings = database
+    with running(load("table"), **settings) as (supervisor, recorder):
+        eventually(lambda: supervisor.plugin.status()["ready"])
+        execute("CREATE TRIGGER stuck BEFORE DELETE ON changes BEGIN SELECT RAISE(ABORT, 'full'); END")
+        execute("INSERT INTO tanks (id, level) VALUES (7, 1.5)")
+        eventually(lambda: supervisor.status()["failures"] > 1)
+        execute("DROP TRIGGER stuck")
+        eventually(lambda: execute("SELECT count(*) FROM changes") == 0)
+        execute("UPDATE tanks SET level = 1.5")
+        eventually(lambda: execute("SELECT count(*) FROM changes") == 0)
+        assert [entry.values["level"] for entry in recorder.read("7")] == [1.5, 1.5]
+
+
 def test_two_columns_of_one_name_do_not_hide_each_other(database):
     execute, settings = database
     sql = "SELECT id, level, id, note AS level FROM tanks WHERE id = :key"

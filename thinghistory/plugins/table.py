@@ -37,6 +37,7 @@ class Table(Plugin):
         with settings.blaming("url"):
             UpdateTable(self._url, self._queue).close()
         self._status: dict[str, Any] = {"ready": False, "rows": 0, "bad": 0, "last_bad": None}
+        self._recorded: dict[UpdateEvent, str] = {}  # and perhaps not removed yet, with the row's values
 
     def status(self) -> dict[str, Any]:
         return self._status
@@ -48,13 +49,17 @@ class Table(Plugin):
                 queue.watch(self._watched, self._key)
             while not stop.is_set():
                 queue.process(lambda events: self._handle(queue, events))
-                self._status["ready"] = True
+                self._recorded, self._status["ready"] = {}, True
                 stop.wait(self._interval)
 
     def _handle(self, queue: UpdateTable, events: list[UpdateEvent]) -> None:
-        updates = [(event, values) for event in events if (values := self._values(queue, event))]
+        """Events come again for as long as the database cannot remove them. A row is recorded once."""
+        self._recorded = {event: self._recorded[event] for event in events if event in self._recorded}
+        rows = [(event, values) for event in events if (values := self._values(queue, event))]
+        updates = [(event, values) for event, values in rows if self._recorded.get(event) != repr(values)]
         deleted = {event.item_key for event, _ in updates if self._was_deleted(event)}
         for event, values in updates:
+            row = repr(values)
             if event.item_key in deleted:
                 values.setdefault("deleted", False)
             (deleted.add if values.get("deleted") else deleted.discard)(event.item_key)
@@ -63,6 +68,7 @@ class Table(Plugin):
                 self._status["rows"] += 1
             except (InvalidValueError, InvalidTypeError) as error:
                 self._bad(event, str(error))
+            self._recorded[event] = row
         self.recorder.sync()
 
     def _values(self, queue: UpdateTable, event: UpdateEvent) -> dict[str, Any]:
