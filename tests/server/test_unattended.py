@@ -2,15 +2,17 @@
 
 import logging
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.server.helpers import Process, serving
-from tests.server.test_rpc import DIGEST
+from tests.server.test_rpc import BATCH, DIGEST, request
 from tests.waiting import eventually
 from thinghistory import StorageError
 from thinghistory.forwarding.queue import Queue
-from thinghistory.server import housekeeping
+from thinghistory.server import housekeeping, turns
 from thinghistory.server.listening import bind
 from thinghistory.server.log_limit import MOST_ALIKE, PERIOD, LogLimit
 from thinghistory.store import HistoryStore
@@ -97,3 +99,20 @@ def test_a_wrong_digest_that_a_late_store_refuses_holds_up_no_other(tmp_path, mo
             down.undo()
             eventually(lambda: any(each["finished"] for each in served.service.status()["digests"]))
             eventually(lambda: "digests[0]" in served.service.status()["store_error"])
+
+
+def test_calls_to_a_store_that_hangs_hold_up_no_other_route_and_do_not_pile_up(tmp_path, monkeypatch):
+    def log(_):
+        return served.client.post("/rpc/history", json=request("log", BATCH | {"event": {}})).status_code
+
+    back = threading.Event()
+    monkeypatch.setattr(turns, "LONGEST_WAIT", 0.1)
+    monkeypatch.setattr(HistoryStore, "log", lambda *_, **__: back.wait(60))
+    with serving(tmp_path, AGGREGATOR) as served, ThreadPoolExecutor(50) as clients:
+        answers = clients.map(log, range(50))
+        try:
+            eventually(lambda: served.service.answers[503] == 50 - turns.AT_ONCE)
+            assert served.client.post("/api/aggregators?id=1", content="1").status_code == 202
+        finally:
+            back.set()
+        assert [*answers, log(0)].count(204) == turns.AT_ONCE + 1

@@ -18,6 +18,7 @@ from thinghistory.server import (
 )
 from thinghistory.server.queries import PlainQueries
 from thinghistory.server.service import Service
+from thinghistory.server.turns import StoreTurns
 
 
 def create_app(service: Service) -> FastAPI:
@@ -31,6 +32,7 @@ def create_app(service: Service) -> FastAPI:
         exception_handlers=dict.fromkeys(problems.KINDS, problems.answer),
     )
     app.state.service, app.state.stopping = service, asyncio.Event()
+    app.state.store_turns = StoreTurns()
     app.add_middleware(_DirectWrites)
     app.add_middleware(PlainQueries)
     app.add_middleware(_Counting, answers=service.answers)

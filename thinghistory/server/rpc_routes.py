@@ -45,7 +45,8 @@ async def call_methods(request: Request, grant: AnyToken, idempotency_key: Idemp
         require(grant, "read")
     try:
         body = await read_body(request)
-        return await run_in_threadpool(_serve, service_of(request), grant, body, idempotency_key)
+        async with request.app.state.store_turns.take():
+            return await run_in_threadpool(_serve, service_of(request), grant, body, idempotency_key)
     except InvalidValueError as error:
         return json_response(_failure(None, PARSE_ERROR, str(error)), 400)
 
