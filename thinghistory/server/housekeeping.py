@@ -76,12 +76,11 @@ class Housekeeper:
 
     def _round(self) -> float:
         """A definition that the store refuses, long after the start, holds up no digest and no expiry."""
+        refusal = None
         try:
             self._register()
         except (InvalidValueError, StorageError) as error:
             refusal = str(error)
-        else:
-            refusal = None
         wait = self._tend()
         self._report(refusal)
         return wait
