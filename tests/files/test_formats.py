@@ -93,8 +93,10 @@ def test_a_bad_json_line(save, line):
         ('{"a":' * 100 + "1" + "}" * 100, "limit of 64 levels"),
         ('{"a":' * 10_000, "nested too deeply"),
         ("[]", "no data rows"),
+        (json.dumps([{"time": A, "a/b": 1, "a": {"b": 2}}]), "both be named 'a/b'"),
+        (json.dumps([{"time": A, "a": [2], "a/0": 1}]), "both be named 'a/0'"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_json_refusals(save, text, cause):
     with pytest.raises(InvalidValueError, match=cause):

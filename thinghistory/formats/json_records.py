@@ -94,10 +94,19 @@ def _flat(nested: Record | list[Any], prefix: str = "", depth: int = 0) -> Recor
     flat: Record = {}
     for name, value in nested.items():
         if type(value) in _NESTED:
-            flat |= _flat(value, f"{prefix}{name}/", depth + 1)
+            inner = _flat(value, f"{prefix}{name}/", depth + 1)
+            if not flat.keys().isdisjoint(inner):
+                raise _named_twice(next(each for each in inner if each in flat))
+            flat |= inner
+        elif (name := prefix + name) in flat:
+            raise _named_twice(name)
         else:
-            flat[prefix + name] = value
+            flat[name] = value
     return flat
+
+
+def _named_twice(name: str) -> InvalidValueError:
+    return InvalidValueError(f"a field and a nested one would both be named {name!r:.80}; rename one")
 
 
 def _chunks(numbered: Numbered, values: Values | None, things: set[str]) -> Iterator[Chunk]:
