@@ -215,6 +215,13 @@ def test_a_device_that_wakes_in_1970_again_and_again(tmp_path):
             assert [entry.thing for entry in consumer.get_thing_history(clear=True)] == [f"boot {boot}"]
 
 
+def test_a_key_from_before_the_clock_was_set_counts_once(tmp_path):
+    for wall in 10, 1.8e9:
+        with Recorder(tmp_path, clock=ManualClock(wall)) as recorder:
+            assert recorder.remembers("key") == (wall != 10)
+            recorder.extend(Rows("a", [1.8e9], {"x": [1]}), once="key")
+
+
 def test_a_long_window_has_the_time_left_after_days_away(tmp_path):
     with Recorder(tmp_path, clock=ManualClock(86_400)) as recorder:
         recorder.register("*", minutes("n", sampling_window="10d"), token="t")

@@ -24,6 +24,9 @@ from thinghistory.recording.keeper import Keeper
 from thinghistory.recording.shield import ShieldedLock, shield
 from thinghistory.recording.worker import Worker
 
+# A recorder that seems to have been away for so long last ran with its clock at 1970, perhaps a minute ago.
+_CLOCK_WAS_UNSET = 30 * 365 * DAY
+
 
 def closed_error() -> Exception:
     return ClosedError("the recorder is closed")
@@ -65,7 +68,7 @@ class Engine:
         self.worker = Worker(self, sync_interval)
         self._next_expiry = self._retry_at = 0
         gone = max(0, clock.time_ns() - self.state.wall) if self.state.wall else 0
-        away = min(gone, DAY)  # which ends every idempotency key
+        away = min(gone, DAY) if gone < _CLOCK_WAS_UNSET else 0  # a day ends every idempotency key
         self._base = self.state.now + away - clock.monotonic_ns()
         self.note(ops.Reopen(away, self.now(), clock.time_ns(), min(gone - away, 2 * LONGEST)))
         if isinstance(clock, ManualClock):
