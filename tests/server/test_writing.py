@@ -179,6 +179,15 @@ def test_a_client_of_influxdb_1_writes_with_the_token_as_its_password(served):
     assert "precision must be" in served.client.post("/write?precision=weeks", content="m x=1").text
 
 
+@pytest.mark.parametrize("name", ["precison", "percision", "PRECISION", "amp;precision"])
+def test_a_misspelt_precision_is_refused_rather_than_dating_values_to_1970(served, name):
+    answer = served.client.post(f"/write?db=x&{name}=s", content=f"m x=1 {T0}")
+    assert (answer.status_code, "did you mean 'precision'" in answer.text) == (400, True)
+    others = "db=x&rp=x&consistency=one&org=x&orgID=x&bucket=x&accept_partial=false&no_sync=true&session=x"
+    assert served.client.post(f"/write?{others}", content=f"m x=2 {T0 * 10**9}").status_code == 204
+    assert recorded(served.recorder) == [("m", T0 * 10**9, {"x": 2.0})]
+
+
 def test_gzip_may_have_several_members_but_not_be_cut_short(served):
     def post(body, encoding="gzip"):
         return served.client.post("/write", content=body, headers={"Content-Encoding": encoding}).status_code

@@ -4,10 +4,12 @@ These routes take nothing but the request, so that `app.py` can call them with n
 """
 
 import asyncio
+from difflib import get_close_matches
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from thinghistory.core.errors import InvalidValueError
 from thinghistory.formats.line_protocol import PRECISIONS
 from thinghistory.server import intake, schemas
 from thinghistory.server.access import KEY_MEANING, SCHEME, MayWrite, admit, once, service_of
@@ -37,7 +39,7 @@ async def write_updates(request: Request) -> Response:
 async def write_lines(request: Request) -> Response:
     """Records InfluxDB line protocol. The series key is the thing. `db`, `org` and `bucket` are ignored."""
     key, body = _admitted(request), await read_body(request)
-    precision = request.query_params.get("precision", "ns")
+    precision = _precision(request)
     if few := intake.from_few_lines(body, precision):
         return await _record(request, few, key)
     return await _record(request, await asyncio.to_thread(intake.from_lines, body, precision), key)
@@ -55,6 +57,16 @@ async def ping(grant: MayWrite) -> Response:
 def _admitted(request: Request) -> str | None:
     """Checks the token, and gives the recorder's key for the request, if it has an `Idempotency-Key`."""
     return once(admit(request, "write"), request.headers.get("idempotency-key"))
+
+
+def _precision(request: Request) -> str:
+    """InfluxDB's clients send many parameters that mean nothing here, so only a near miss is refused."""
+    query = request.query_params
+    if "precision" in query:
+        return query["precision"]
+    if near := get_close_matches("precision", names := {name.lower(): name for name in query}, cutoff=0.75):
+        raise InvalidValueError(f"there is no parameter {names[near[0]]!r}: did you mean 'precision'?")
+    return "ns"
 
 
 async def _record(request: Request, write: intake.Write, key: str | None) -> Response:
