@@ -6,11 +6,12 @@ message costs the same few bytes, however many topics there are.
 
 import hashlib
 import logging
-import os
 from itertools import islice
 from pathlib import Path
 
 import orjson
+
+from thinghistory.disk import system
 
 log = logging.getLogger("thinghistory")
 
@@ -82,11 +83,10 @@ class Session:
     def _rewrite(self, path: Path) -> None:
         whole = orjson.dumps({"version": VERSION, "topics": self.topics, "payloads": self._payloads})
         path.parent.mkdir(exist_ok=True)
-        with (draft := path.with_suffix(".new")).open("wb") as file:
-            file.write(whole)
-            file.flush()
-            os.fsync(file.fileno())  # or a power cut could leave it empty
-        draft.replace(path)
+        with (draft := path.with_suffix(".new")).open("wb", buffering=0) as file:
+            system.write(file, 0, whole)
+            system.sync(file)  # or a power cut could leave it empty
+        system.rename(draft, path)
         self._room = max(len(whole), _LEAST_ROOM)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.disk.system import sync_directory
+from thinghistory.disk import system
 
 VARIABLE = "THINGHISTORY_TOKEN"
 FILE = "token"
@@ -76,9 +76,8 @@ def main_token(directory: Path | None) -> str:
     if path.exists() and (kept := path.read_text("utf-8-sig", "replace").strip("\0").strip()):
         return checked_secret(kept, f"the token in {path}")
     path.unlink(missing_ok=True)
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        file.write(made + "\n")
-        file.flush()
-        os.fsync(file.fileno())
-    sync_directory(directory)  # or a power cut could lock out the devices that were given it
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", buffering=0) as file:
+        system.write(file, 0, f"{made}\n".encode())
+        system.sync(file)
+    system.sync_directory(directory)  # or a power cut could lock out the devices that were given it
     return made
