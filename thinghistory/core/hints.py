@@ -8,10 +8,15 @@ from thinghistory.core.errors import MissingExtraError
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """The known name that `name` most resembles, whatever its case. `known` must not be empty."""
+    return resembling(name, known, 0)[0]
+
+
+def resembling(name: str, known: Iterable[str], least: float) -> list[str]:
+    """Up to three known names with at least that likeness to `name`, from 0 to 1. The nearest is first."""
     from difflib import get_close_matches
 
     lowered = {each.lower(): each for each in known}
-    return lowered[get_close_matches(name[:100].lower(), lowered, n=1, cutoff=0)[0]]
+    return [lowered[each] for each in get_close_matches(name[:100].lower(), lowered, cutoff=least)]
 
 
 def printable(text: str) -> str:

@@ -4,12 +4,12 @@ These routes take nothing but the request, so that `app.py` can call them with n
 """
 
 import asyncio
-from difflib import get_close_matches
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.hints import resembling
 from thinghistory.formats.line_protocol import PRECISIONS
 from thinghistory.server import intake, schemas
 from thinghistory.server.access import KEY_MEANING, SCHEME, MayWrite, admit, once, service_of
@@ -64,8 +64,8 @@ def _precision(request: Request) -> str:
     query = request.query_params
     if "precision" in query:
         return query["precision"]
-    if near := get_close_matches("precision", names := {name.lower(): name for name in query}, cutoff=0.75):
-        raise InvalidValueError(f"there is no parameter {names[near[0]]!r}: did you mean 'precision'?")
+    if near := resembling("precision", query, 0.75):
+        raise InvalidValueError(f"there is no parameter {near[0]!r}: did you mean 'precision'?")
     return "ns"
 
 
