@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv. Python 3.11 or later: make test PYTHON=python3.13
+# Each target sets up what it needs in .venv. To choose the interpreter: make test PYTHON=python3.15
 PYTHON ?= python3
 BIN := .venv/bin
 
@@ -16,7 +16,7 @@ lint: .venv/with-test .venv/with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/with-bench
+bench: .venv/with-bench .venv-bytewax
 	$(BIN)/pytest -q -rs benchmarks --timeout=1800 --benchmark-quiet
 
 docs: .venv/with-server
@@ -28,3 +28,10 @@ $(BIN)/python:
 .venv/with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@
+
+# Bytewax has no build past Python 3.12. Without an older interpreter, its benchmarks skip.
+.venv-bytewax:
+	@for python in python3.12 python3.11; do \
+	    $$python -m venv $@ 2>/dev/null && $@/bin/python -m pip install --quiet --disable-pip-version-check bytewax && break; \
+	    rm -rf $@; \
+	done

@@ -2,14 +2,21 @@
 
 import gc
 import time
+from functools import partial
 
 import pytest
 
 ROWS = []
 
 
+class SelfTimed(partial):
+    """A peer in another process. It takes the number of rounds, and returns what `best_of` does."""
+
+
 def best_of(rounds, run):
     """The shortest time of `run`, and its last result."""
+    if isinstance(run, SelfTimed):
+        return run(rounds)
     times = []
     for _ in range(rounds):
         result = None

@@ -1,26 +1,21 @@
 """The recorder in memory: beside its peers, at scale, and in awkward shapes."""
 
+import pickle
 import random
 import subprocess
 import sys
 import threading
 import time
-from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import attrs
-import bytewax.operators as op
 import duckdb
 import numpy as np
 import polars as pl
 import pytest
-from bytewax.dataflow import Dataflow
-from bytewax.operators.windowing import EventClock, TumblingWindower, fold_window
-from bytewax.testing import TestingSink as ListSink
-from bytewax.testing import TestingSource as ListSource
-from bytewax.testing import run_main
 
 from benchmarks import workloads
-from benchmarks.conftest import best_of
+from benchmarks.conftest import SelfTimed, best_of
 from benchmarks.workloads import (
     PROPERTIES,
     STANDARD,
@@ -32,81 +27,36 @@ from benchmarks.workloads import (
 from thinghistory import HistoryParameters, Recorder
 from thinghistory.core.parameters import SUFFIXES
 
+BYTEWAX = Path(__file__).parents[1] / ".venv-bytewax/bin/python"
+
 
 def in_memory(record, *arguments):
     with Recorder() as recorder:
         return record(recorder, *arguments)
 
 
-def add(totals, value):
-    total, low, high, count, _ = totals
-    return total + value, value if value < low else low, value if value > high else high, count + 1, value
+@pytest.mark.skipif(
+    not BYTEWAX.exists(), reason="Bytewax needs Python 3.11 or 3.12, and `make bench` found none"
+)
+@pytest.mark.parametrize(
+    ("call", "work", "target"),
+    [("set", "`set`, in memory", "5x"), ("update", "`update`, 10 properties a call", "2x")],
+)
+def test_beside_bytewax(race, call, work, target):
+    stream = workloads.samples(100) if call == "set" else workloads.updates(300)
 
-
-NOTHING = 0.0, float("inf"), float("-inf"), 0, None
-
-
-def bytewax(items, builder, folder):
-    """Its fastest settings: items (key, (time, payload)) made beforehand and read in batches, no sorting, and
-    a system clock that stands still, so that each window closes as soon as the next begins."""
-    flow, results, now = Dataflow("windows"), [], datetime.now(UTC)
-    clock = EventClock(lambda item: item[0], timedelta(0), lambda: now, lambda _: None)
-    windower = TumblingWindower(timedelta(seconds=1), datetime.fromtimestamp(0, UTC))
-    stream = op.input("in", flow, ListSource(items, batch_size=1000))
-    windows = fold_window("fold", stream, clock, windower, builder, folder, None, ordered=False)
-    op.output("out", windows.down, ListSink(results))
-    run_main(flow)
-    return results
-
-
-def finished(totals):
-    return totals[0] / totals[3], *totals[1:]
-
-
-def test_set(race):
-    stream = workloads.samples(100)
-    items = [
-        (f"{thing} {name}", (datetime.fromtimestamp(at, UTC), value)) for thing, name, value, at in stream
-    ]
-    ours, [theirs] = race(
-        "`set`, in memory",
-        lambda: in_memory(record_samples, stream),
-        {"Bytewax": lambda: bytewax(items, lambda: NOTHING, lambda totals, item: add(totals, item[1]))},
-        count=len(stream),
-        target="5x",
-    )
-    assert_same_windows(
-        as_windows(ours), {(*key.split(), at): finished(totals) for key, (at, totals) in theirs}
-    )
-
-
-def test_update(race):
-    stream = workloads.updates(300)
-    items = [(thing, (datetime.fromtimestamp(at, UTC), values)) for thing, values, at in stream]
-
-    def fold(state, item):
-        for name, value in item[1].items():
-            totals = state[name]
-            totals[0] += value
-            if value < totals[1]:
-                totals[1] = value
-            if value > totals[2]:
-                totals[2] = value
-            totals[3] += 1
-            totals[4] = value
-        return state
+    def bytewax(rounds):
+        command = [BYTEWAX, Path(__file__).with_name("bytewax_peer.py")]
+        return pickle.loads(subprocess.check_output(command, input=pickle.dumps((call, stream, rounds))))
 
     ours, [theirs] = race(
-        "`update`, 10 properties a call",
-        lambda: in_memory(record_updates, stream),
-        {"Bytewax": lambda: bytewax(items, lambda: {name: list(NOTHING) for name in PROPERTIES}, fold)},
-        count=10 * len(stream),
-        target="2x",
+        work,
+        lambda: in_memory(record_samples if call == "set" else record_updates, stream),
+        {"Bytewax": SelfTimed(bytewax)},
+        count=len(stream) * (1 if call == "set" else 10),
+        target=target,
     )
-    windows = {
-        (thing, name, at): finished(each) for thing, (at, state) in theirs for name, each in state.items()
-    }
-    assert_same_windows(as_windows(ours), windows)
+    assert_same_windows(as_windows(ours), theirs)
 
 
 def extend(recorder, times, data):

@@ -91,12 +91,16 @@ def test_a_bad_json_line(save, line):
             "'hourly', 'daily' all hold times; pick one with --sheet",
         ),
         ('{"a":' * 100 + "1" + "}" * 100, "limit of 64 levels"),
-        ('{"a":' * 10_000, "nested too deeply"),
+        (
+            '{"a":' * 10_000 + "1" + "}" * 10_000,
+            "limit of 64 levels|nested too deeply",
+        ),  # by the stack's size
+        ('{"a":' * 1_000_000, "nested too deeply"),
         ("[]", "no data rows"),
         (json.dumps([{"time": A, "a/b": 1, "a": {"b": 2}}]), "both be named 'a/b'"),
         (json.dumps([{"time": A, "a": [2], "a/0": 1}]), "both be named 'a/0'"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_json_refusals(save, text, cause):
     with pytest.raises(InvalidValueError, match=cause):

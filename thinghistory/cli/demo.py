@@ -84,7 +84,7 @@ def _tour(directory: Path) -> None:
     click.echo("\nNext: `thinghistory demo --serve` shows a month of these devices on a live page.")
 
 
-def _live(recorder: "Recorder", count: int) -> list["HistoryEntry"]:
+def _live(recorder: Recorder, count: int) -> list[HistoryEntry]:
     import time
 
     from thinghistory.plugins import Settings, Supervisor
@@ -110,7 +110,7 @@ def _heading(text: str) -> None:
     click.secho(f"\n{text}\n", bold=True)
 
 
-def _show(entry: "HistoryEntry") -> None:
+def _show(entry: HistoryEntry) -> None:
     name, clock = _SHOWN[entry.thing], f"{entry.time.astimezone():%H:%M:%S}"
     numbers = [f"{entry.values[f'{name}.{key}']:.2f}" for key in ("Avg", "Min", "Max")]
     note = click.style("revised", fg="yellow") if entry.revised else ""
@@ -131,6 +131,6 @@ def _serve(directory: Path, host: str | None, port: int | None) -> None:
     run_service(directory, config, host, port, _announce)
 
 
-def _announce(service: "Service", url: str) -> None:
+def _announce(service: Service, url: str) -> None:
     click.echo(f"The page is at {link_to_page(service, url, always=True)}")
     click.echo("Ctrl-C stops it, and keeps nothing.")

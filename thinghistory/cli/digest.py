@@ -100,7 +100,7 @@ def delete(store: str, name: str) -> None:
     click.echo(f"Deleted the digest {name}.")
 
 
-def _open(location: str, *, create: bool = False, read_only: bool = False) -> "HistoryStore":
+def _open(location: str, *, create: bool = False, read_only: bool = False) -> HistoryStore:
     """Only `create` makes a store, and only in a directory or a database that is there."""
     from thinghistory.recording.mirroring import STORE_FILE
     from thinghistory.store import HistoryStore

@@ -71,7 +71,7 @@ reading = _together(  # for `read_options`, with --tz
 )
 
 
-def history_parameters(given: Mapping[str, Any], *, aggregated: bool) -> "HistoryParameters":
+def history_parameters(given: Mapping[str, Any], *, aggregated: bool) -> HistoryParameters:
     from thinghistory.core.parameters import HistoryParameters
     from thinghistory.files.summary import USUAL_AGGREGATES
 
@@ -91,7 +91,7 @@ def history_parameters(given: Mapping[str, Any], *, aggregated: bool) -> "Histor
         raise InvalidValueError(f"{_OPTIONS.get(field, field)} {rest}") from None
 
 
-def read_options(given: Mapping[str, Any]) -> "ReadOptions":
+def read_options(given: Mapping[str, Any]) -> ReadOptions:
     import attrs
 
     from thinghistory.formats.options import ReadOptions

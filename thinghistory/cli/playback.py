@@ -51,7 +51,7 @@ def playback(
 
 
 def _play_here(
-    directory: Path, file: Path | None, wanted: "Playback", count_only: bool, patience: float
+    directory: Path, file: Path | None, wanted: Playback, count_only: bool, patience: float
 ) -> str:
     import attrs
 
@@ -82,7 +82,7 @@ def _play_here(
         return f"Played {count:,} events to {target.name}.{remark}"
 
 
-def _await_sending(target: "Aggregator", bars: "Progress", patience: float) -> None:
+def _await_sending(target: Aggregator, bars: Progress, patience: float) -> None:
     total = left = target.status()["queued"]
     task, deadline = bars.add_task("Sending", total=total, visible=total > 0), time.monotonic() + patience
     while True:
@@ -97,7 +97,7 @@ def _await_sending(target: "Aggregator", bars: "Progress", patience: float) -> N
                 raise DrainTimeoutError(f"{error}; the service or the next playback sends them") from None
 
 
-def _play_there(directory: Path, url: str, wanted: "Playback", count_only: bool) -> str:
+def _play_there(directory: Path, url: str, wanted: Playback, count_only: bool) -> str:
     import attrs
 
     from thinghistory.server.forwarding_routes import PLAYBACK
@@ -140,7 +140,7 @@ class _Remote:
         return content
 
 
-def _bars() -> "Progress":
+def _bars() -> Progress:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 

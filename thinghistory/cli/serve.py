@@ -38,10 +38,10 @@ def serve(directory: Path, config: Path | None, host: str | None, port: int | No
 
 def run_service(
     directory: Path,
-    config: "Config",
+    config: Config,
     host: str | None,
     port: int | None,
-    started: "Callable[[Service, str], None]",
+    started: Callable[[Service, str], None],
 ) -> None:
     from thinghistory.disk.system import keep_one_heap
     from thinghistory.server.listening import HttpServer, bind, stopping_on_signals
@@ -64,7 +64,7 @@ def run_service(
         server.serve_until_stopped()
 
 
-def link_to_page(service: "Service", url: str, *, always: bool = False) -> str:
+def link_to_page(service: Service, url: str, *, always: bool = False) -> str:
     """It has the token if a person reads it, and not if it goes to a log. With `always`, a token made for
     this run is shown there too."""
     from urllib.parse import quote
@@ -75,7 +75,7 @@ def link_to_page(service: "Service", url: str, *, always: bool = False) -> str:
     return f"{url}/#token={quote(service.token, safe='')}" if shown else f"{url}/"
 
 
-def _announce(service: "Service", url: str) -> None:
+def _announce(service: Service, url: str) -> None:
     from thinghistory.server.tokens import FILE, VARIABLE
 
     directory = service.recorder.directory

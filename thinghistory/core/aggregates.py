@@ -34,7 +34,7 @@ def aggregates_of(cells: Table, recipe: Recipe) -> dict[str, Array]:
 
 def _std(cells: Table) -> Array:
     usual, huge = (np.sqrt(each / (cells.n - 1)) for each in (cells.squares, cells.huge_squares))
-    return np.where(cells.n > 1, np.hypot(usual, huge * ROOT_SCALE), np.nan)
+    return np.asarray(np.where(cells.n > 1, np.hypot(usual, huge * ROOT_SCALE), np.nan))
 
 
 def _time_avg(cells: Table, recipe: Recipe) -> Array:

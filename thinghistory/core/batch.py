@@ -103,12 +103,12 @@ class HistoryBatch(Sequence[HistoryEntry]):
     lost: int = 0
 
     @classmethod
-    def counted(cls, entries: Entries, after: int, catalog: Catalog, zone: tzinfo) -> "HistoryBatch":
+    def counted(cls, entries: Entries, after: int, catalog: Catalog, zone: tzinfo) -> HistoryBatch:
         """Entries that belong to no consumer, numbered on from `after`."""
         return cls(entries, np.arange(after + 1, after + 1 + len(entries)), catalog, zone)
 
     @classmethod
-    def concat(cls, batches: Iterable["HistoryBatch"]) -> "HistoryBatch":
+    def concat(cls, batches: Iterable[HistoryBatch]) -> HistoryBatch:
         """Joins batches that came from one recorder."""
         parts = list(batches) or [cls()]
         last = next((part for part in reversed(parts) if part), parts[-1])
@@ -124,8 +124,8 @@ class HistoryBatch(Sequence[HistoryEntry]):
     @overload
     def __getitem__(self, index: int) -> HistoryEntry: ...
     @overload
-    def __getitem__(self, index: slice | Array) -> "HistoryBatch": ...
-    def __getitem__(self, index: int | slice | Array) -> "HistoryEntry | HistoryBatch":
+    def __getitem__(self, index: slice | Array) -> HistoryBatch: ...
+    def __getitem__(self, index: int | slice | Array) -> HistoryEntry | HistoryBatch:
         if isinstance(index, slice):
             rows = range(len(self))[index]
             index = slice(rows.start, rows.stop) if rows and rows.step == 1 else np.array(rows, np.int64)
@@ -142,7 +142,7 @@ class HistoryBatch(Sequence[HistoryEntry]):
         columns = (each.tolist() for each in (self.sequences, self.things, rows.start, rows.end))
         return map(HistoryEntry, *columns, values, rows.flags.tolist(), repeat(self.zone))
 
-    def _parts(self) -> Iterator["HistoryBatch"]:
+    def _parts(self) -> Iterator[HistoryBatch]:
         return (self[at : at + _AT_ONCE] for at in range(0, len(self), _AT_ONCE))
 
     def __eq__(self, other: object) -> bool:
@@ -154,7 +154,8 @@ class HistoryBatch(Sequence[HistoryEntry]):
     @property
     def things(self) -> Array:
         ids, inverse = ranks(self._entries.rows.thing)
-        return np.array([self._catalog.thing_names[thing] for thing in ids.tolist()], object)[inverse]
+        names: Array = np.array([self._catalog.thing_names[thing] for thing in ids.tolist()], object)
+        return np.asarray(names[inverse])
 
     @property
     def times_ns(self) -> Array:
@@ -184,7 +185,7 @@ class HistoryBatch(Sequence[HistoryEntry]):
             columns[f"[{key}]" if key.strip("[]") in ("thing", "time") else key] = column
         return columns
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def to_pandas(self) -> pandas.DataFrame:
         """`to_numpy` as a frame. Ints and bools with gaps get pandas' nullable types, and so stay exact."""
         with needs_extra("frames", "to_pandas"):
             import pandas
@@ -198,7 +199,7 @@ class HistoryBatch(Sequence[HistoryEntry]):
         frame = pandas.DataFrame({key: series(column) for key, column in self.to_numpy().items()})
         return frame.assign(time=frame["time"].dt.tz_localize(UTC).dt.tz_convert(self.zone))
 
-    def to_arrow(self) -> "pyarrow.Table":
+    def to_arrow(self) -> pyarrow.Table:
         """`to_numpy` as a table. Arrow has no column of mixed types: unless one type holds all of a key's
         values exactly, it has their JSON."""
         with needs_extra("frames", "to_arrow"):
@@ -238,7 +239,13 @@ class HistoryBatch(Sequence[HistoryEntry]):
             times = to_texts(np.concatenate([rows.start, rows.end]), self.zone).reshape(2, -1).tolist()
             values = keys.dicts(part._entries, self._catalog, jsonable)
             forms = map(
-                _json_form, part.sequences.tolist(), part.things.tolist(), *times, values, rows.flags.tolist()
+                _json_form,
+                part.sequences.tolist(),
+                part.things.tolist(),
+                *times,
+                values,
+                rows.flags.tolist(),
+                strict=True,
             )
             texts += map(orjson.dumps, (form | extra for form in forms) if extra else forms)
         return texts

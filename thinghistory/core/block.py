@@ -57,7 +57,7 @@ class Block:
             return self.bits.view(np.float64)
         return values.numbers(self.per_row(self.kinds), self.bits)
 
-    def rows(self, index: Array | slice) -> "Block":
+    def rows(self, index: Array | slice) -> Block:
         """The rows at an ascending, non-empty index."""
         if isinstance(index, slice):
             edges = self.edges.clip(index.start, index.stop) - index.start
@@ -72,20 +72,20 @@ class Block:
         )
         return Block(*shape, *_take(index, self.time, self.order, self.bits, self.packed))
 
-    def last_rows(self) -> "Block":
+    def last_rows(self) -> Block:
         """Each run's latest row."""
         rows = _take(self.edges[1:] - 1, self.time, self.order, self.bits, self.packed)
         return Block(self.things, self.series, self.kinds, np.arange(len(self.edges)), *rows)
 
-    def where(self, keep: Array) -> list["Block"]:
+    def where(self, keep: Array) -> list[Block]:
         return [self] if keep.all() else [self.rows(np.flatnonzero(keep))] if keep.any() else []
 
-    def between(self, start: int, end: int) -> list["Block"]:
+    def between(self, start: int, end: int) -> list[Block]:
         if start <= self.time[self.edges[:-1]].min() and self.time[self.edges[1:] - 1].max() < end:
             return [self]
         return self.where((self.time >= start) & (self.time < end))
 
-    def pick(self, wanted: Array) -> list["Block"]:
+    def pick(self, wanted: Array) -> list[Block]:
         """Only the cells marked in `wanted` [column, run]. Others that must stay are marked absent."""
         if wanted.all():
             return [self]
@@ -99,10 +99,10 @@ class Block:
         )
         return narrow.where(self.per_row(np.logical_or.reduce(wanted)))
 
-    def of_series(self, series: Array) -> list["Block"]:
+    def of_series(self, series: Array) -> list[Block]:
         return self.pick(find(series, self.series) >= 0)
 
-    def pages(self, rows: int = PAGE_ROWS) -> Iterator["Block"]:
+    def pages(self, rows: int = PAGE_ROWS) -> Iterator[Block]:
         if len(self.time) <= rows:
             yield self
         else:

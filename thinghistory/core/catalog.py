@@ -123,7 +123,7 @@ class Catalog:
                     found.add(self.thing_ids[name])
         return sorted(found)
 
-    def dump(self) -> "SavedCatalog":
+    def dump(self) -> SavedCatalog:
         return SavedCatalog(
             list(self.thing_names),
             np.array(self.thing_ids.values(), np.int64),
@@ -134,7 +134,7 @@ class Catalog:
         )
 
     @classmethod
-    def load(cls, saved: "SavedCatalog") -> "Catalog":
+    def load(cls, saved: SavedCatalog) -> Catalog:
         self = cls()
         self.thing_names, self.property_names = saved.thing_names, saved.property_names
         self.thing_ids.update((self.thing_names[thing], thing) for thing in saved.live_things.tolist())

@@ -51,18 +51,18 @@ class Entries:
         packed = edges_from(np.where(self.cells.kind == PACKED, self.cells.bits, 0))
         return np.asarray(40 * np.arange(len(self) + 1) + cell * self.edges + packed[self.edges])
 
-    def __getitem__(self, rows: Array | slice) -> "Entries":
+    def __getitem__(self, rows: Array | slice) -> Entries:
         if isinstance(rows, slice):
             if rows.stop - rows.start == len(self):
                 return self
             return Entries(self.rows[rows], self.cells[self.edges[rows.start] : self.edges[rows.stop]])
         return Entries(self.rows[rows], self.cells[spread(self.edges[:-1][rows], self.rows.size[rows])])
 
-    def flagged(self, flags: Array | int) -> "Entries":
+    def flagged(self, flags: Array | int) -> Entries:
         return Entries(self.rows.plus(flags=self.rows.flags | flags), self.cells)
 
     @staticmethod
-    def concat(parts: Sequence["Entries"]) -> "Entries":
+    def concat(parts: Sequence[Entries]) -> Entries:
         parts = [part for part in parts if len(part)] or [NO_ENTRIES]
         if len(parts) == 1:
             return parts[0]

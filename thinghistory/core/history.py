@@ -150,27 +150,27 @@ class History:
         parts = (part for part in self.parts if part.start < end and part.end > start)
         return [part for part in parts if not any(low <= start and end <= high for low, high in part.gaps)]
 
-    def plus(self, blocks: Sequence[Block], largest: int) -> "History":
+    def plus(self, blocks: Sequence[Block], largest: int) -> History:
         recent = (*self.recent, MemoryPart(blocks))
         if count := mergeable(recent, largest, _FAN_IN):
             merged = MemoryPart(join(block for part in recent[-count:] for block in part.everything()))
             recent = (*recent[:-count], merged)
         return attrs.evolve(self, recent=recent)
 
-    def losing(self, blocks: Sequence[Block]) -> "History":
+    def losing(self, blocks: Sequence[Block]) -> History:
         """Notes that these samples are evicted."""
         lost = self.lost.copy()
         lost.add(Table.concat([no_index(), *map(Block.extents, blocks)]))
         lasts = samples_of(map(Block.last_rows, blocks))
         return attrs.evolve(self, lost=lost, relics=latest(Table.concat([self.relics, lasts])))
 
-    def harmed(self, spans: Table) -> "History":
+    def harmed(self, spans: Table) -> History:
         """Notes that damage may have taken samples from these spans (thing, start, end)."""
         damaged = self.damaged.copy()
         damaged.add(spans)
         return attrs.evolve(self, damaged=damaged)
 
-    def within(self, limit: int) -> "History":
+    def within(self, limit: int) -> History:
         """Evicts what arrived first from a history in memory. It makes room for a while, not for one more."""
         history, excess = self, sum(part.nbytes for part in self.parts) - limit
         while excess > 0:
@@ -185,7 +185,7 @@ class History:
             excess -= oldest.nbytes - sum(part.nbytes for part in left)
         return history
 
-    def storing(self, old: Sequence[Part], new: Sequence[Part]) -> "History":
+    def storing(self, old: Sequence[Part], new: Sequence[Part]) -> History:
         """Takes `new` in place of one stored part, or of the first recent ones, if those are still here."""
         if old[0] in self.stored:
             at = self.stored.index(old[0])
@@ -194,7 +194,7 @@ class History:
             return attrs.evolve(self, stored=(*self.stored, *new), recent=self.recent[len(old) :])
         return self
 
-    def without(self, live: Array) -> "History":
+    def without(self, live: Array) -> History:
         """Frees the recent samples of the series that are not marked `live`."""
         recent = tuple(kept for part in self.recent for kept in _only(part, live))
         return attrs.evolve(self, recent=recent, relics=self.relics[live[self.relics.series]])

@@ -44,7 +44,7 @@ class Recipe:
     _known: Table = attrs.Factory(lambda: _unknown(0))  # the keys, by the id of a property's name
 
     @classmethod
-    def of(cls, parameters: HistoryParameters) -> "Recipe":
+    def of(cls, parameters: HistoryParameters) -> Recipe:
         listed = tuple(
             name for name in parameters.properties or () if name.endswith(tuple(SUFFIXES.values()))
         )

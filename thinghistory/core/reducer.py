@@ -26,7 +26,7 @@ class Groups:
     start: Array
 
     @classmethod
-    def of(cls, block: Block, windows: Windows) -> "Groups":
+    def of(cls, block: Block, windows: Windows) -> Groups:
         if len(block.things) == 1 and isinstance(windows, Regular) and len(block.time) > 4096:
             first, last = windows.start_of(block.time[[0, -1]]).tolist()
             if (count := (last - first) // windows.size + 1) < len(block.time) // 16:  # search, not divide

@@ -68,7 +68,7 @@ class Parcel:
         ends = self.ends()
         return Summary(int(self.weights()[-1]), int(ends.min()), int(ends.max()))
 
-    def clip(self, first: int, stop: int = LATEST) -> list["Parcel"]:
+    def clip(self, first: int, stop: int = LATEST) -> list[Parcel]:
         first, stop = max(first, self.first), min(stop, self.stop)
         if first >= stop:
             return []
@@ -76,7 +76,7 @@ class Parcel:
             return [self]
         return [Parcel(first, stop - first, self.source, self.offset + first - self.first)]
 
-    def since(self, time: int) -> list["Parcel"]:
+    def since(self, time: int) -> list[Parcel]:
         """The entries that end at `time` or later."""
         if self.summary.earliest_end >= time:
             return [self]
@@ -86,7 +86,7 @@ class Parcel:
         runs = ((low, high) for low, high in pairwise(edges_of(changes(fresh)).tolist()) if fresh[low])
         return [part for low, high in runs for part in self.clip(self.first + low, self.first + high)]
 
-    def pieces(self) -> Iterator["Parcel"]:
+    def pieces(self) -> Iterator[Parcel]:
         for first in range(self.first, self.stop, PARCEL_ROWS):
             yield from self.clip(first, first + PARCEL_ROWS)
 

@@ -33,7 +33,7 @@ class Spans:
 
     slots: Table = attrs.Factory(lambda: _blank(1))
 
-    def copy(self) -> "Spans":
+    def copy(self) -> Spans:
         return Spans(self.slots.copy())
 
     def overlap(self, thing: Array, start: Array, end: Array) -> Array:

@@ -119,7 +119,7 @@ class State:
             "numbers": (self.next_order, *self.position, self.now, self.wall, self.samples),
         }
 
-    def copy(self) -> "State":
+    def copy(self) -> State:
         """With the persistent registrations only. Changing either leaves the other alone."""
         parcels = {token: list(each.ring.parcels) for token, each in self.registry.registrations.items()}
         other = State.load(self.save(), self.history, self.keys.copy(), parcels)
@@ -129,7 +129,7 @@ class State:
     @classmethod
     def load(
         cls, saved: dict[str, Any], history: History, keys: UsedKeys, parcels: dict[str, list[Parcel]]
-    ) -> "State":
+    ) -> State:
         self = cls(Catalog.load(saved["catalog"]))
         self.current.put(saved["current"])
         self.history, self.keys = history, keys

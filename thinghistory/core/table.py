@@ -38,35 +38,35 @@ class Table:
             return len(column)
         return 0
 
-    def __getitem__(self, rows: Array | slice) -> "Table":
+    def __getitem__(self, rows: Array | slice) -> Table:
         if isinstance(rows, np.ndarray) and rows.dtype == bool:
             rows = slice(None) if rows.all() else np.flatnonzero(rows)
         if isinstance(rows, slice):
             return Table(**{name: column[rows] for name, column in vars(self).items()})
         return Table(**{name: _take(column, rows) for name, column in vars(self).items()})
 
-    def plus(self, **columns: Array) -> "Table":
+    def plus(self, **columns: Array) -> Table:
         return Table(**(vars(self) | columns))
 
-    def only(self, *names: str) -> "Table":
+    def only(self, *names: str) -> Table:
         return Table(**{name: vars(self)[name] for name in names})
 
-    def sorted(self, *names: str) -> "Table":
+    def sorted(self, *names: str) -> Table:
         return self[arrange(*(vars(self)[name] for name in names))]
 
-    def copy(self) -> "Table":
+    def copy(self) -> Table:
         return Table(**{name: column.copy() for name, column in vars(self).items()})
 
-    def put(self, rows: Array, source: "Table") -> None:
+    def put(self, rows: Array, source: Table) -> None:
         for name, column in vars(self).items():
             column[rows] = vars(source)[name]
 
-    def grown(self, size: int, blank: Callable[[int], "Table"]) -> "Table":
+    def grown(self, size: int, blank: Callable[[int], Table]) -> Table:
         """This table with at least `size` rows, for a table that is indexed by id."""
         return self if size <= len(self) else Table.concat([self, blank(size + size // 4 - len(self))])
 
     @staticmethod
-    def concat(tables: Sequence["Table"]) -> "Table":
+    def concat(tables: Sequence[Table]) -> Table:
         """The rows of all the tables, in the columns of the first that has any."""
         tables = [table for table in tables if len(table)] or tables[:1]
         if len(tables) == 1:

@@ -190,7 +190,7 @@ def zone(name: str) -> tzinfo:
 
     try:
         return zoneinfo.ZoneInfo(name)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+    except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
         known = nearest(name, sorted(zoneinfo.available_timezones()))
         raise InvalidValueError(f"unknown timezone {name!r:.60}: did you mean {known!r}?") from None
 
@@ -226,10 +226,10 @@ def to_texts(times: Array, tz: tzinfo) -> Array:
     """`to_text` for a whole column, as an object array."""
     instants, inverse = ranks(times)
     if tz is not UTC:
-        return np.array([to_text(time, tz) for time in instants.tolist()], object)[inverse]
+        return np.asarray(np.array([to_text(time, tz) for time in instants.tolist()], object)[inverse])
     texts, left = np.empty(len(instants), object), np.ones(len(instants), bool)
     for unit in ("s", "ms", "us", "ns"):
         rows = left & (instants % _UNITS[unit] == 0)
         texts[rows] = np.datetime_as_string(instants[rows].view("datetime64[ns]"), unit, "UTC")
         left &= ~rows
-    return texts[inverse]
+    return np.asarray(texts[inverse])

@@ -56,7 +56,7 @@ class UsedKeys:
         record = hashed + self._latest.to_bytes(RECORD - _HASH, "little", signed=True)
         self._buckets[number] = bucket[_offset_of(bucket, oldest_valid(now)) :] + record
 
-    def copy(self) -> "UsedKeys":
+    def copy(self) -> UsedKeys:
         return UsedKeys(dict(self._buckets), self._latest)
 
     def records(self, start: int, end: int = LATEST) -> bytes:
@@ -65,7 +65,7 @@ class UsedKeys:
         return b"".join(bucket[_offset_of(bucket, start) : _offset_of(bucket, end)] for bucket in buckets)
 
     @classmethod
-    def of(cls, records: bytes) -> "UsedKeys":
+    def of(cls, records: bytes) -> UsedKeys:
         """From the results of `records`, joined in order of time."""
         rows = np.frombuffer(records, "<i8").reshape(-1, RECORD // 8)
         numbers = rows[:, 0] % _BUCKETS

@@ -105,7 +105,7 @@ class Listed:
     bounds: Array
 
     @classmethod
-    def of(cls, face: Regular | Monthly, tz: tzinfo) -> "Listed":
+    def of(cls, face: Regular | Monthly, tz: tzinfo) -> Listed:
         instants = [at for at in face.readings() if abs(at) < _EDGE - DAY]
         if not isinstance(tz, timezone):
             instants = [instants_of(tz, reading)[0] for reading in instants]

@@ -35,7 +35,7 @@ class Stowed:
     file: Sealed = attrs.field(metadata={"stored": False})
 
     @classmethod
-    def within(cls, files: Files, name: str, offset: int, length: int) -> "Stowed":
+    def within(cls, files: Files, name: str, offset: int, length: int) -> Stowed:
         return cls(name, offset, length, files.sealed(name))
 
     def __call__(self) -> Entries | None:

@@ -3,15 +3,12 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar, cast
+from typing import NamedTuple, Protocol, cast
 
 
 class Weighed(Protocol):
     @property
     def nbytes(self) -> int: ...
-
-
-T = TypeVar("T", bound=Weighed)
 
 
 class Place(NamedTuple):
@@ -27,12 +24,12 @@ class Cache:
         self._values: OrderedDict[Place, Weighed] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, place: Place, load: Callable[[], T | None]) -> T | None:
+    def get[T: Weighed](self, place: Place, load: Callable[[], T | None]) -> T | None:
         """Loading is done outside the lock, and None is not kept."""
         with self._lock:
             if place in self._values:
                 self._values.move_to_end(place)
-                return cast("T", self._values[place])
+                return cast(T, self._values[place])
         if (value := load()) is not None:
             with self._lock:
                 self._drop(place)

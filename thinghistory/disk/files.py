@@ -94,14 +94,14 @@ class Files:
             raise
 
     @contextmanager
-    def writing(self, name: str) -> Iterator["Writer"]:
+    def writing(self, name: str) -> Iterator[Writer]:
         """A file of frames, which is synced and closed when the block ends."""
         sealed = self.sealed(name)
         with self.creating(name) as file, file:
             yield Writer(file, sealed)
             system.sync(file)
 
-    def sealed(self, name: str) -> "Sealed":
+    def sealed(self, name: str) -> Sealed:
         with self._lock:
             return self._held.setdefault(name, Sealed(self, name))
 

@@ -5,15 +5,12 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from thinghistory.core.state import State
 from thinghistory.disk.backlog import Stowed
 from thinghistory.disk.files import VanishedError, kind_of, storage_errors
 from thinghistory.disk.recovery import ATTEMPTS, Image, Recovered, catch_up, journal_tail, open_files, recover
 from thinghistory.disk.segments import Segment
-
-T = TypeVar("T")
 
 _PINNED = 32  # the newest segments, which the writer may merge at any moment
 _CLOCK_GRAIN = 2 * 10**9  # of a file's time of change; FAT has the coarsest
@@ -54,7 +51,7 @@ class Reading:
                 signature += name, changed, settled or zlib.crc32(path.read_bytes())
         return signature
 
-    def latest(self) -> "Reading":
+    def latest(self) -> Reading:
         """This one brought up to date, where the log has only grown, or else a new one."""
         with storage_errors(self.files.path):
             if (signature := self._sign()) == self._signature:
@@ -90,7 +87,7 @@ class Reading:
             return None
 
 
-def retried(attempt: Callable[[], T]) -> T:
+def retried[T](attempt: Callable[[], T]) -> T:
     for _ in range(ATTEMPTS - 1):
         with suppress(VanishedError):
             return attempt()

@@ -39,7 +39,7 @@ class Image:
     logs: dict[str, bytes]
 
     @classmethod
-    def of(cls, files: Files) -> "Image":
+    def of(cls, files: Files) -> Image:
         """The journal is read first: whatever has left it by then is in the log."""
         for _ in range(ATTEMPTS):
             journals = _read(files, files.names("journal"))

@@ -62,7 +62,7 @@ class Segment(Part):
         ]
 
     @classmethod
-    def write(cls, files: Files, blocks: Sequence[Block]) -> "Segment":
+    def write(cls, files: Files, blocks: Sequence[Block]) -> Segment:
         pages = [page for block in join(blocks, all_of_them=True) for page in block.pages()]
         with files.writing(files.new_name("history")) as writer:
             places = np.array([writer.add(codec.encode(page)) for page in _compressed(pages)])

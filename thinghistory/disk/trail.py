@@ -41,10 +41,10 @@ class Trail:
     _file_start: int = _NEVER
     _file_end: int = -_NEVER
 
-    def in_new_file(self) -> "Trail":
+    def in_new_file(self) -> Trail:
         return Trail(self._starts, self._ends)
 
-    def plus(self, op: ops.Op) -> "Trail":
+    def plus(self, op: ops.Op) -> Trail:
         span = span_of(op)
         start, end = (span[0] // SECOND, -(-span[1] // SECOND)) if span else (_NEVER, -_NEVER)
         starts, ends = (start, *self._starts)[: _REACHES[-1]], (end, *self._ends)[: _REACHES[-1]]

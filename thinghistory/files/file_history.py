@@ -125,5 +125,5 @@ def _spans(rows: Rows) -> list[_Span]:
     counts, first, last = np.bincount(index, minlength=size), np.full(size, LATEST), np.full(size, EARLIEST)
     np.minimum.at(first, index, times)
     np.maximum.at(last, index, times)
-    spans = map(_Span, rows.things, counts.tolist(), first.tolist(), last.tolist())
+    spans = map(_Span, rows.things, counts.tolist(), first.tolist(), last.tolist(), strict=True)
     return [span for span in spans if span.rows]

@@ -135,7 +135,7 @@ def _bits(values: NDArray[Any]) -> NDArray[np.uint64]:
     """64 bits for each value, which are the same in an array of its own type and in one of objects."""
     kind = values.dtype.kind
     if kind == "f" or (kind in "iu" and values.min() > -EXACT_FLOATS and values.max() < EXACT_FLOATS):
-        return np.where(values == values, values + 0.0, np.nan).view(np.uint64)
+        return np.asarray(np.where(values == values, values + 0.0, np.nan).view(np.uint64))
     cells = values.tolist()
     exact = np.array(list(map(_fits_a_float, cells)), bool)
     bits = np.empty(len(cells), np.uint64)

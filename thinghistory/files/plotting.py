@@ -42,7 +42,7 @@ def check_target(path: Path) -> None:
         raise InvalidValueError(f"--plot: there is no directory {str(path.parent)!r}")
 
 
-def figure(history: History, parameters: HistoryParameters, note: Callable[[str], None]) -> "Figure":
+def figure(history: History, parameters: HistoryParameters, note: Callable[[str], None]) -> Figure:
     """Without a window in `parameters` it picks one. It draws their first aggregate but min, max and n."""
     aggregate = next((each for each in parameters.compute if each not in ("min", "max", "n")), "avg")
     parameters = attrs.evolve(
@@ -60,7 +60,7 @@ def figure(history: History, parameters: HistoryParameters, note: Callable[[str]
     return _drawn(traces, what, aggregate, parameters.timezone)
 
 
-def save(picture: "Figure", path: Path) -> None:
+def save(picture: Figure, path: Path) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         picture.savefig(path, dpi=110)
@@ -99,7 +99,7 @@ def _traces(
     }
 
 
-def _drawn(traces: dict[str, dict[str, Trace]], what: str, aggregate: str, timezone: str) -> "Figure":
+def _drawn(traces: dict[str, dict[str, Trace]], what: str, aggregate: str, timezone: str) -> Figure:
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
@@ -129,7 +129,7 @@ def _drawn(traces: dict[str, dict[str, Trace]], what: str, aggregate: str, timez
     return picture
 
 
-def _style(axes: "Axes", title: str, timezone: str) -> None:
+def _style(axes: Axes, title: str, timezone: str) -> None:
     from matplotlib import dates
 
     axes.set_title(_label(title), loc="left", fontsize=10)
@@ -144,7 +144,7 @@ def _style(axes: "Axes", title: str, timezone: str) -> None:
     axes.xaxis.set_major_formatter(labels)
 
 
-def _draw(axes: "Axes", trace: Trace, colour: str, aggregate: str) -> None:
+def _draw(axes: Axes, trace: Trace, colour: str, aggregate: str) -> None:
     """Each window is a step from its start to its end. One that stands alone also gets a dot."""
     starts, ends, values, lows, highs = trace.T
     if aggregate not in _LEVELS:

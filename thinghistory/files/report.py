@@ -52,7 +52,7 @@ class TerminalReport(Report):
             bar.stop()
 
 
-def _started_bar(total: float | None) -> "Progress":
+def _started_bar(total: float | None) -> Progress:
     from rich.console import Console
     from rich.progress import Progress, TextColumn
 

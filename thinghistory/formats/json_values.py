@@ -63,7 +63,7 @@ class Values:
             return []
         try:
             objects = json.loads("[" + text.replace("\n", ",\n") + "]")
-        except (RecursionError, ValueError):
+        except RecursionError, ValueError:
             return []
         if len(objects) != count:
             return []
@@ -110,7 +110,7 @@ class Values:
                 if self._ended or not cut:
                     return self._unreadable(error)
                 self._read_more()
-            except (RecursionError, ValueError):
+            except RecursionError, ValueError:
                 raise InvalidValueError(
                     f"line {self._line}: a value is too long or nested too deeply"
                 ) from None

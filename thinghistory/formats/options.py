@@ -46,7 +46,7 @@ class ReadOptions:
         if self.encoding is not None:
             try:
                 "a".encode(codecs.lookup(self.encoding).name)
-            except (LookupError, ValueError):
+            except LookupError, ValueError:
                 raise InvalidValueError(
                     f"--encoding must name an encoding such as cp1251 or shift_jis, not {self.encoding!r}"
                 ) from None

@@ -37,7 +37,7 @@ class Cells:
             lacking[cells] = False
         return np.flatnonzero(lacking)
 
-    def without_rows(self, rows: Index) -> "Cells":
+    def without_rows(self, rows: Index) -> Cells:
         kept = ~np.isin(self.rows, rows)
         number = np.cumsum(kept) - 1
         parts = [(number[cells[kept[cells]]], values[kept[cells]]) for cells, values in self.parts]

@@ -33,7 +33,7 @@ class Times:
     skipped: pl.Series | None = None  # where the clock never showed the time
     absolute: bool = True  # whether the file itself tells the zone
 
-    def filter(self, keep: pl.Series) -> "Times":
+    def filter(self, keep: pl.Series) -> Times:
         earliest = self.earliest.filter(keep)
         latest = earliest if self.latest is self.earliest else self.latest.filter(keep)
         return Times(earliest, latest, absolute=self.absolute)

@@ -30,7 +30,7 @@ class Chunk:
             return self.columns[name].alias("cell")
         return pl.Series("cell", [None] * len(self.lines), pl.String)
 
-    def filter(self, keep: pl.Series) -> "Chunk":
+    def filter(self, keep: pl.Series) -> Chunk:
         columns = {name: cells.filter(keep) for name, cells in self.columns.items()}
         return Chunk(self.lines.filter(keep), columns, self.done)
 

@@ -64,7 +64,7 @@ class Completion:
         """For `ManualClock`."""
         try:
             left = self._left()
-        except (ClosedError, UnknownTokenError):
+        except ClosedError, UnknownTokenError:
             return LATEST
         if not left:
             self._news.set()

@@ -82,7 +82,7 @@ def _callable(value: object, key: str) -> object:
 def _field(check: Callable[[Any, str], Any], default: Any = attrs.NOTHING, **options: Any) -> Any:
     """`check` gets the value and its key, as a config file spells it. A default of None may also be given."""
 
-    def convert(value: Any, field: "attrs.Attribute[Any]") -> Any:
+    def convert(value: Any, field: attrs.Attribute[Any]) -> Any:
         return None if value is None and default is None else check(value, field.name.replace("_", "-"))
 
     return attrs.field(default=default, converter=attrs.Converter(convert, takes_field=True), **options)
@@ -112,7 +112,7 @@ class AggregatorConfig:
             raise InvalidValueError("listener and listener-url cannot both be given")
 
     @classmethod
-    def from_mapping(cls, mapping: object, path: str = "the aggregator") -> "AggregatorConfig":
+    def from_mapping(cls, mapping: object, path: str = "the aggregator") -> AggregatorConfig:
         """From the keys of a config file. One with no value takes its default."""
         if not isinstance(mapping, Mapping):
             raise InvalidTypeError(f"{path} must be a mapping with name, entity-id and data-type")
@@ -162,7 +162,7 @@ class ForwardingConfig:
                 )
 
     @classmethod
-    def from_mapping(cls, mapping: Mapping[str, Any]) -> "ForwardingConfig":
+    def from_mapping(cls, mapping: Mapping[str, Any]) -> ForwardingConfig:
         """From a config file's `CONFIG_KEYS`. Its other keys are ignored."""
         return cls(
             **{key.replace("-", "_"): mapping[key] for key in CONFIG_KEYS if mapping.get(key) is not None}

@@ -30,7 +30,7 @@ class HttpListener:
     def __init__(self, url: str, headers: Mapping[str, str], timeout: float) -> None:
         try:
             self._url = httpx.URL(url)
-        except (httpx.InvalidURL, ValueError):
+        except httpx.InvalidURL, ValueError:
             raise InvalidValueError("a listener's URL has a host that is not valid") from None
         self.origin = _origin(self._url)
         self._headers = headers

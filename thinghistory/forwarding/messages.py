@@ -34,7 +34,7 @@ class Batch:
     messages: Sequence[bytes] = attrs.field(repr=False)
 
     @classmethod
-    def of(cls, messages: Sequence[bytes], data_type: str, place: str) -> "Batch":
+    def of(cls, messages: Sequence[bytes], data_type: str, place: str) -> Batch:
         """`place` tells these messages from equal ones that come earlier or later."""
         form = DATA_TYPES[data_type]
         body = b"".join((form.opening, form.separator.join(messages), form.closing))

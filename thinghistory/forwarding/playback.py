@@ -45,7 +45,7 @@ def _date_ns(value: Instant | str | None, field: str) -> int | None:
     return None if value is None else instant_ns(value, field)
 
 
-def _flag(_: object, field: "attrs.Attribute[Any]", value: object) -> None:
+def _flag(_: object, field: attrs.Attribute[Any], value: object) -> None:
     checks.flag(value, field.name)
 
 
@@ -121,14 +121,14 @@ class Player:
                     target.queue.note(**dict.fromkeys(page.receipts))
                 yield len(page.messages)
 
-    def _settle(self, archive: "Archive", target: Aggregator) -> None:
+    def _settle(self, archive: Archive, target: Aggregator) -> None:
         """From here on, the archive leaves out what the target has had."""
         with self._going_on():
             archive.play_to(target.name)
             if settled := archive.mark(target.queue.notes.values):
                 target.queue.note(**dict.fromkeys(settled))
 
-    def _open(self, playback: Playback) -> AbstractContextManager["Archive"]:
+    def _open(self, playback: Playback) -> AbstractContextManager[Archive]:
         from thinghistory.forwarding.archive import Archive  # which loads the SQL libraries
 
         return closing(Archive(self._recorder, playback.containers, *playback.bounds_ns))

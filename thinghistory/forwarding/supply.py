@@ -28,7 +28,7 @@ class Piece:
     def __len__(self) -> int:
         return len(self.messages)
 
-    def __getitem__(self, rows: slice) -> "Piece":
+    def __getitem__(self, rows: slice) -> Piece:
         messages = self.messages[rows]
         return self if len(messages) == len(self) else Piece(self.entries[rows], messages)
 

@@ -38,7 +38,7 @@ _SAVE_SECONDS = 1.0
 
 
 class Mqtt(Plugin):
-    def __init__(self, recorder: "Recorder", settings: Settings) -> None:
+    def __init__(self, recorder: Recorder, settings: Settings) -> None:
         super().__init__(recorder, settings)
         settings.only(*mqtt_broker.SETTINGS, "client-id", "topics", "exclude", "time-field", "timezone")
         self._broker = Broker(settings)

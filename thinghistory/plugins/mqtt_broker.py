@@ -29,7 +29,7 @@ class Broker:
             self._host, self._port = url.hostname or "", url.port or PORTS[url.scheme]
             bare = url.path in ("", "/") and not url.query + url.fragment
             valid = url.scheme in PORTS and self._host and bare
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             valid = False
         if not valid:
             raise InvalidValueError(
@@ -46,7 +46,7 @@ class Broker:
         except OSError as error:
             raise InvalidValueError(f"{settings.where('ca-file')} cannot be used: {error}") from None
 
-    def connect(self, client: "Client") -> None:
+    def connect(self, client: Client) -> None:
         client.username_pw_set(self._username, self._password)
         if self._tls:
             client.tls_set_context(self._tls)

@@ -42,7 +42,7 @@ class Session:
                 for topic, payloads in dict(saved["payloads"]).items():
                     self._put(topic, payloads)
                 self.topics = list(saved.get("topics", self.topics))
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 self._room, self.changed = 0, True
         if self.changed:
             log.warning("%s is damaged, and will be written anew", path)

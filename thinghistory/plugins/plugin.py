@@ -18,7 +18,7 @@ GROUP = "thinghistory.plugins"
 class Plugin(ABC):
     """A source of values. Its constructor checks the settings and touches no device or network."""
 
-    def __init__(self, recorder: "Recorder", settings: Settings) -> None:
+    def __init__(self, recorder: Recorder, settings: Settings) -> None:
         self.recorder = recorder
 
     @abstractmethod

@@ -83,7 +83,7 @@ class Settings(Mapping[str, Any]):
             raise InvalidValueError(f"{self.where(key)} must be longer than 0s")
         return nanoseconds / SECOND
 
-    def sections(self, key: str) -> "list[Settings]":
+    def sections(self, key: str) -> list[Settings]:
         """A list of mappings, which may be left out."""
         return [
             Settings(each, f"{self.where(key)}[{n}]") for n, each in enumerate(self._typed(key, list, []))

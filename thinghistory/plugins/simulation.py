@@ -51,7 +51,7 @@ def readings(seconds: Seconds) -> dict[str, dict[str, NDArray[Any]]]:
     }
 
 
-def record_past(recorder: "Recorder", days: int, step: float) -> None:
+def record_past(recorder: Recorder, days: int, step: float) -> None:
     seconds = np.floor(time.time()) - np.arange(days * DAY, 0, -step, dtype=np.float64)
     for name, columns in readings(seconds).items():
         recorder.thing(name).extend(seconds, columns)

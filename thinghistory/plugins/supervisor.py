@@ -22,7 +22,7 @@ STEADY = 10.0  # seconds without a failure, after which a plug-in counts as work
 
 
 class Supervisor:
-    def __init__(self, kind: type[Plugin], recorder: "Recorder", settings: Settings) -> None:
+    def __init__(self, kind: type[Plugin], recorder: Recorder, settings: Settings) -> None:
         self.name = settings.name
         self._secrets = Secrets(settings)
         try:

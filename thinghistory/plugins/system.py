@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class System(Plugin):
-    def __init__(self, recorder: "Recorder", settings: Settings) -> None:
+    def __init__(self, recorder: Recorder, settings: Settings) -> None:
         super().__init__(recorder, settings)
         settings.only("thing", "interval", "disk")
         name, self._interval = settings.text("thing", "system"), settings.seconds("interval", "10s")

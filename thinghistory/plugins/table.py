@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Table(Plugin):
-    def __init__(self, recorder: "Recorder", settings: Settings) -> None:
+    def __init__(self, recorder: Recorder, settings: Settings) -> None:
         super().__init__(recorder, settings)
         needed = "url", "update_table_name", "primary_id_column", "single_item_sql"
         settings.only(*needed, "watch", "prefix", "interval")
@@ -89,7 +89,7 @@ class Table(Plugin):
             return {}
         return _by_name(row._fields, row) if row else {}
 
-    def _thing(self, event: UpdateEvent) -> "Thing":
+    def _thing(self, event: UpdateEvent) -> Thing:
         return self.recorder.thing(f"{self._prefix}{event.item_key}")
 
     def _was_deleted(self, event: UpdateEvent) -> bool:

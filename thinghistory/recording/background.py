@@ -4,9 +4,6 @@ import logging
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
-
-T = TypeVar("T")
 
 logger = logging.getLogger("thinghistory")
 
@@ -14,7 +11,7 @@ _LINGER = 5.0  # seconds
 _RETRY = 1.0
 
 
-def meanwhile(job: Callable[[], T]) -> Callable[[], T]:
+def meanwhile[T](job: Callable[[], T]) -> Callable[[], T]:
     """Starts a job that changes nothing. Calling the result waits for it, or tries it again if it failed."""
     thread = threading.Thread(target=(job := cache(job)), name="thinghistory helper", daemon=True)
     try:

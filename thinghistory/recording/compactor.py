@@ -45,7 +45,7 @@ class CompressedPart(Part):
 
 
 class Compactor:
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._thread = Background("thinghistory compactor", self._work)
         self._due_since: int | None = None

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Consumer:
-    def __init__(self, recorder: "Recorder", engine: Engine, token: str) -> None:
+    def __init__(self, recorder: Recorder, engine: Engine, token: str) -> None:
         self.token = token
         self._recorder, self._engine = recorder, engine
 

@@ -42,7 +42,7 @@ def _disown_all() -> None:
         engine.lock, engine.closed, engine.why_closed = ShieldedLock(), True, _forked_error
 
 
-_engines: WeakSet["Engine"] = WeakSet()
+_engines: WeakSet[Engine] = WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_all)
 

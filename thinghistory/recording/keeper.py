@@ -24,7 +24,7 @@ _LONGEST_BACK_OFF = 60 * SECOND
 
 
 class Keeper:
-    def __init__(self, engine: "Engine", storage: Storage, sync_interval: int) -> None:
+    def __init__(self, engine: Engine, storage: Storage, sync_interval: int) -> None:
         self.trouble: str | None = None  # the last failure, until the directory works again
         self._engine, self._storage = engine, storage
         self._interval = max(sync_interval * 3 // 4, 1)  # records wait in the journal for the other quarter

@@ -53,7 +53,7 @@ class Mirrors:
         self._closed = False
 
     @property
-    def store(self) -> "HistoryStore":
+    def store(self) -> HistoryStore:
         return self._open(HistoryStoreParameters())
 
     def check(self, parameters: HistoryParameters, store: object) -> None:
@@ -79,7 +79,7 @@ class Mirrors:
         if store is not None:
             self._own.add(identity, parameters)
 
-    def attach(self, consumer: "Consumer", store: object) -> None:
+    def attach(self, consumer: Consumer, store: object) -> None:
         """Starts the token's pump anew, or stops it if the token is no longer mirrored."""
         token, wanted = consumer.token, consumer.parameters.maintain_history_store
         with self._lock:
@@ -106,7 +106,7 @@ class Mirrors:
         """Whether the token's entries go to a store, and so are not to be polled."""
         return token in self._consumers
 
-    def detach(self, consumer: "Consumer", delete_store: bool) -> None:
+    def detach(self, consumer: Consumer, delete_store: bool) -> None:
         """Hands over what is closed, then seals or deletes. If that fails, it raises and changes nothing."""
         token = consumer.token
         if not self.serves(token):
@@ -132,7 +132,7 @@ class Mirrors:
             self._default.exists() if isinstance(self._default, Path) else bool(self._default)
         )
 
-    def _hand_over(self, consumer: "Consumer") -> None:
+    def _hand_over(self, consumer: Consumer) -> None:
         pump = self._pumps.get(consumer.token)
         # With no pump, the caller's store has not been given since reopening, and may be gone for good.
         if pump is not None and not pump.drain(HANDOVER_SECONDS, patient=False):
@@ -187,7 +187,7 @@ class Mirrors:
 
         return parse_url(wishes.url or self._default)
 
-    def _open(self, wishes: HistoryStoreParameters) -> "HistoryStore":
+    def _open(self, wishes: HistoryStoreParameters) -> HistoryStore:
         from thinghistory.store.history_store import HistoryStore
 
         url = self._url(wishes)
@@ -203,7 +203,7 @@ class Mirrors:
                 )
             return self._stores[url]
 
-    def _mirror(self, consumer: "Consumer", seeded: int = 0) -> "Mirror":
+    def _mirror(self, consumer: Consumer, seeded: int = 0) -> Mirror:
         from thinghistory.store.mirror import Mirror
 
         store = self._open(_wishes(consumer.parameters))
@@ -217,7 +217,7 @@ def _wishes(parameters: HistoryParameters) -> HistoryStoreParameters:
 class _Sink:
     """A mirror that is opened by its pump's thread."""
 
-    def __init__(self, make: "Callable[[], Mirror]") -> None:
+    def __init__(self, make: Callable[[], Mirror]) -> None:
         self._make = make
         self._mirror: Mirror | None = None
 
@@ -231,7 +231,7 @@ class _Sink:
             store.expire()
         return None if wait is None else max(wait, SHORTEST_EXPIRY_WAIT)
 
-    def send(self, batch: "HistoryBatch") -> None:
+    def send(self, batch: HistoryBatch) -> None:
         assert self._mirror is not None
         self._mirror.write(batch)
 
@@ -244,7 +244,7 @@ class _OwnStoreList:
         self._folder = directory / "own-stores" if directory else None
         self._ids = {path.name for path in self._folder.glob("*")} if self._folder else set()
 
-    def __contains__(self, consumer: "Consumer") -> bool:
+    def __contains__(self, consumer: Consumer) -> bool:
         return consumer.id in self._ids
 
     def add(self, identity: str, parameters: HistoryParameters) -> None:
@@ -257,7 +257,7 @@ class _OwnStoreList:
                     system.sync_directory(each)
         self._ids.add(identity)
 
-    def discard(self, consumer: "Consumer") -> None:
+    def discard(self, consumer: Consumer) -> None:
         if consumer in self and self._folder:
             (self._folder / consumer.id).unlink(missing_ok=True)
         self._ids.discard(consumer.id)

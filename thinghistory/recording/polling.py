@@ -68,7 +68,7 @@ class Poll:
         after: int | None,
     ) -> None:
         self._engine, self._token, self._clear = engine, token, clear
-        self._max_count, self._min_count = map(checked_count, counts, ("max_count", "min_count"))
+        self._max_count, self._min_count = map(checked_count, counts, ("max_count", "min_count"), strict=True)
         self._after = None if after is None else checked_count(after, "after")
         endless = timeout is None or timeout == math.inf
         seconds = math.inf if endless else duration_ns(timeout or 0, "timeout") / SECOND

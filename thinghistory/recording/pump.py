@@ -28,14 +28,14 @@ class Pump:
 
     def __init__(
         self,
-        consumer: "Consumer",
-        send: "Callable[[HistoryBatch], object]",
+        consumer: Consumer,
+        send: Callable[[HistoryBatch], object],
         *,
         name: str,
         max_count: int = 10_000,
         linger: float = 0.2,
         tend: Callable[[], float | None] = lambda: None,
-        take: "Callable[[Event], HistoryBatch] | None" = None,
+        take: Callable[[Event], HistoryBatch] | None = None,
     ) -> None:
         self.consumer = consumer
         self._send = send
@@ -84,7 +84,7 @@ class Pump:
             if not self._uncleared():
                 self._worker.report()
             batch = self._read(LONGEST_WAIT if wait is None else min(wait, LONGEST_WAIT))
-        except (ClosedError, UnknownTokenError):
+        except ClosedError, UnknownTokenError:
             self._worker.stopping = True
             return
         if len(batch) and not self._worker.stopping:
@@ -92,13 +92,13 @@ class Pump:
             if len(batch) < self._max_count and not self._worker.waiters:
                 self._worker.cancel.wait(self._linger)
 
-    def _read(self, timeout: float) -> "HistoryBatch":
+    def _read(self, timeout: float) -> HistoryBatch:
         cancel = self._worker.cancel
         if self._take is not None:
             return self._take(cancel)
         return self.consumer._take(self._max_count, min_count=1, timeout=timeout, cancel=cancel)
 
-    def _deliver(self, batch: "HistoryBatch") -> None:
+    def _deliver(self, batch: HistoryBatch) -> None:
         try:
             self._send(batch)
             with self._worker.progress:

@@ -100,7 +100,7 @@ class Recorder:
         """The thing of that name. It exists from its first value."""
         try:
             return self._things[name]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             name = checked_name(name, "a thing's name")
         return self._things.setdefault(name, Thing(self, self._engine, name))
 
@@ -251,7 +251,7 @@ class Recorder:
         self._mirrors.drain(seconds)
 
     @property
-    def store(self) -> "HistoryStore":
+    def store(self) -> HistoryStore:
         """The recorder's own SQL store."""
         return self._mirrors.store
 

@@ -43,7 +43,7 @@ class Thing:
         "name",
     )
 
-    def __init__(self, recorder: "Recorder", engine: Engine, name: str) -> None:
+    def __init__(self, recorder: Recorder, engine: Engine, name: str) -> None:
         self.name = name
         self._recorder, self._engine, self._journal = recorder, engine, engine.journal
         self._forget()
@@ -69,7 +69,7 @@ class Thing:
                 time: Any = at if in_seconds else self._time(at, at_ns)
                 pack, header = self._packers[type(time), name, type(value)]
                 journal.write(pack(header, time, value))
-        except (KeyError, TypeError, ValueError, struct.error):
+        except KeyError, TypeError, ValueError, struct.error:
             pass
         else:
             if journal.asleep:
@@ -84,7 +84,7 @@ class Thing:
             time = at if type(at) is float and at_ns is None and -9e9 < at < 9e9 else self._time(at, at_ns)
             checked, header = self._usual
             journal.write(checked(header, time, values) or self._pack(values, time))
-        except (AttributeError, KeyError, TypeError, ValueError, struct.error):
+        except AttributeError, KeyError, TypeError, ValueError, struct.error:
             pass
         else:
             if journal.asleep:
@@ -136,7 +136,7 @@ class Thing:
         time = self._time(at, at_ns)
         if not names:
             return self._engine.check()
-        kinds, bits, packed = zip(*map(values.encode, cells, names), strict=True)
+        kinds, bits, packed = zip(*map(values.encode, cells, names, strict=True), strict=True)
         if (layout := self._layout((names, kinds), sum(map(len, filter(None, packed))))) is not None:
             record = records.encode(layout, time, bits, b"".join(filter(None, packed)))
             time_type = float if type(at) is float else int

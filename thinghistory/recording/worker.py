@@ -16,7 +16,7 @@ _URGENT, _BRISK, _LAZY = 0.005, 0.05, 0.25
 
 
 class Worker:
-    def __init__(self, engine: "Engine", sync_interval: int) -> None:
+    def __init__(self, engine: Engine, sync_interval: int) -> None:
         self._engine, self._journal = engine, engine.journal
         self._thread = Background("thinghistory worker", self._work)
         self._longest_pause = max(_URGENT, min(_LAZY, sync_interval / SECOND / 4))

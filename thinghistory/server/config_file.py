@@ -24,7 +24,7 @@ class _Loader(yaml.SafeLoader):
         """PyYAML lets any error out if text, such as the key 2024-02-30, is not of the type it looks like."""
         try:
             return super().construct_object(node, deep)
-        except (ValueError, LookupError, AttributeError, TypeError, OverflowError):
+        except ValueError, LookupError, AttributeError, TypeError, OverflowError:
             problem = f"this is no valid {node.tag.rpartition(':')[2]}"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 

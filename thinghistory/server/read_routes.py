@@ -110,7 +110,7 @@ def digest_rows(
 def _csv(batches: Iterable[HistoryBatch]) -> Response:
     """Closing the pieces frees their temporary files, also when the client has left early."""
 
-    def written() -> Generator[str, None, None]:
+    def written() -> Generator[str]:
         yield from csv_pieces(batches)
 
     pieces = written()

@@ -46,7 +46,7 @@ def checked_updates(updates: list[Any], now_ns: int) -> Points:
         for thing in set(things):
             checked_name(thing, "thing")
         times = _times([update.get("at") for update in updates], now_ns)
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         each_checked(updates)
         raise
     return _laid_out(things, values, times)

@@ -3,9 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Coroutine
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class WaitingRoom:
@@ -18,7 +16,7 @@ class WaitingRoom:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._closing.wait())
 
-    async def run(self, poll: Coroutine[Any, Any, T]) -> T:
+    async def run[T](self, poll: Coroutine[Any, Any, T]) -> T:
         """Cancelling this cancels the poll."""
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(poll, self._loop))
 

@@ -9,14 +9,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import URL, ColumnElement, Connection, Select, Table
 from sqlalchemy.exc import DBAPIError
 
 from thinghistory.core.errors import StorageError
 
-T = TypeVar("T")
 Sql = ColumnElement[Any]
 Record = Any  # a row of a result; SQLAlchemy 2.0 and 2.1 spell its type differently
 
@@ -164,7 +163,7 @@ class Database(ABC):
         """SQL for whether two values differ, NULL being a value."""
 
 
-def pages(items: Iterable[T], size: int = PAGE) -> Iterator[list[T]]:
+def pages[T](items: Iterable[T], size: int = PAGE) -> Iterator[list[T]]:
     rest = iter(items)
     while page := list(islice(rest, size)):
         yield page

@@ -82,7 +82,7 @@ class Ledger:
         with self._database.write() as connection:
             self._database.insert(connection, played, ("target", "event"), rows, "ON CONFLICT DO NOTHING")
 
-    def forget(self, selection: "Selection | None") -> None:
+    def forget(self, selection: Selection | None) -> None:
         """Forgets the selected events, and in any case those that were revised or removed."""
         mine = played.delete().where(played.c.target == self._target)
         with self._database.write() as connection:

@@ -83,7 +83,7 @@ def event_place(event: str) -> tuple[str, int, int, int]:
     try:
         history, time_ns, rank, source = event.split(":")
         place = int(time_ns), int(rank, 16), int(source, 16)
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         raise InvalidValueError(f"{brief(event)} is not the id of an event") from None
     if max(map(abs, place)) >= 2**63:
         raise InvalidValueError(f"{brief(event)} is not the id of an event")

@@ -135,7 +135,7 @@ def _spelling(name: object, known: list[str], complaint: str) -> str:
 def _time(stamp: Any) -> datetime | None:
     try:
         time = stamp if isinstance(stamp, datetime) else datetime.fromisoformat(stamp)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 

@@ -30,7 +30,7 @@ def parse_url(location: Location) -> URL:
         return _sqlite_url(text)
     try:
         url = make_url(text)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise InvalidValueError(f"the database's URL cannot be read: {_FORMS}") from None
     if url.get_backend_name() in ("postgres", "postgresql"):
         if "@" in (url.host or ""):

@@ -93,7 +93,7 @@ def _datetime(value: Any) -> str:
             return moment(round(value * 1000) * 1000)
         time = datetime.fromisoformat(value)
         return (time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time).isoformat(" ")
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise UnfitError("is neither an ISO 8601 time nor epoch milliseconds") from None
 
 

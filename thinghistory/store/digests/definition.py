@@ -64,7 +64,7 @@ class Column:
     event_filter: filters.Filter | None = None
     index: str | None = None
     directive: str | None = None
-    columns: "tuple[Column, ...]" = ()
+    columns: tuple[Column, ...] = ()
 
 
 @attrs.frozen

@@ -126,7 +126,7 @@ class Plan:
         ]
 
     def _by_history(
-        self, connection: Connection, query: "Callable[[Plan], Any]"
+        self, connection: Connection, query: Callable[[Plan], Any]
     ) -> Iterator[Sequence[Sequence[Any]]]:
         """Pages of the query's rows. From a sum that overflows on, they come from the wide plan."""
         done = 0

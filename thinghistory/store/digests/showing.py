@@ -32,7 +32,7 @@ def view_rows(
         view = table(quoted_name(f"{source.name}_vw", True), *(column(quoted_name(n, True)) for n in types))
         query = select(view).order_by(*view.c[1:], view.c[0]).execution_options(yield_per=PAGE)
         with connection.execute(query) as rows:
-            yield list(types), (list(map(_plain, row, types.values())) for row in rows)
+            yield list(types), (list(map(_plain, row, types.values(), strict=True)) for row in rows)
 
 
 def _plain(value: Any, kind: str) -> Any:
