@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from thinghistory.formats import line_protocol
+from thinghistory.formats.influx import line_protocol
 
 OURS = [sys.executable, "-c", "from thinghistory.cli.main import main; main()"]
 READ_CSV = 'read_csv(sys.argv[1], parse_dates=["time"], index_col="time")'

@@ -13,7 +13,7 @@ from benchmarks.conftest import best_of
 from tests.store.postgres import postgres  # noqa: F401
 from thinghistory import HistoryParameters, Recorder, Rows
 from thinghistory.store import HistoryStore
-from thinghistory.store.mirror import Mirror
+from thinghistory.store.mirroring.mirror import Mirror
 
 T0 = 1_714_557_600
 BATCH = 10_000  # as the pump sends them

@@ -15,9 +15,9 @@ from thinghistory.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from thinghistory.core.batch import HistoryBatch, HistoryEntry
+    from thinghistory.core.entries.batch import HistoryBatch, HistoryEntry
+    from thinghistory.core.ingest.rows import Rows
     from thinghistory.core.parameters import HistoryParameters, HistoryStoreParameters
-    from thinghistory.core.rows import Rows
     from thinghistory.disk.inspection import backup, verify
     from thinghistory.files.importing import import_files
     from thinghistory.files.summary import summarize
@@ -29,13 +29,13 @@ if TYPE_CHECKING:
 # Each is imported when it is first used, so that the command line's help does not wait for numpy.
 _HOMES = {
     "Consumer": "recording.consumer",
-    "HistoryBatch": "core.batch",
-    "HistoryEntry": "core.batch",
+    "HistoryBatch": "core.entries.batch",
+    "HistoryEntry": "core.entries.batch",
     "HistoryParameters": "core.parameters",
     "HistoryStoreParameters": "core.parameters",
     "ManualClock": "recording.clock",
     "Recorder": "recording.recorder",
-    "Rows": "core.rows",
+    "Rows": "core.ingest.rows",
     "Thing": "recording.thing",
     "backup": "disk.inspection",
     "import_files": "files.importing",

@@ -1,6 +1,6 @@
 import pytest
 
-from thinghistory.recording.background import Background
+from thinghistory.recording.engines.background import Background
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from thinghistory import HistoryParameters, ManualClock, Recorder, StorageError, verify
-from thinghistory.disk import frames
+from thinghistory.disk.files import frames
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 

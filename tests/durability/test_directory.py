@@ -16,7 +16,7 @@ import pytest
 from tests.recorder.helpers import minutes, polled, put, seen
 from thinghistory import HistoryParameters, ManualClock, Recorder, Rows, StorageError, verify
 from thinghistory.disk import storage
-from thinghistory.recording import background
+from thinghistory.recording.engines import background
 
 
 def killed(recorder, target):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.durability.ledger import WINDOWS, Ledger, checkpoint, lap, poll, write
 from thinghistory import ManualClock, Recorder
-from thinghistory.disk import reading
+from thinghistory.disk import follower as following
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -21,8 +21,8 @@ def view(recorder):
 
 
 def test_it_sees_what_a_new_one_sees_without_starting_over(tmp_path, monkeypatch):
-    clock, ledger, recoveries, recover = ManualClock(0), Ledger(), [], reading.recover
-    monkeypatch.setattr(reading, "recover", lambda *given: recoveries.append(1) or recover(*given))
+    clock, ledger, recoveries, recover = ManualClock(0), Ledger(), [], following.recover
+    monkeypatch.setattr(following, "recover", lambda *given: recoveries.append(1) or recover(*given))
     with (
         Recorder(tmp_path, clock=clock) as writer,
         Recorder(tmp_path, clock=clock, read_only=True) as follower,

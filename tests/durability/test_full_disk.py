@@ -10,7 +10,7 @@ import pytest
 
 from tests.durability.ledger import Ledger, check, lap, poll, write
 from thinghistory import ManualClock, Recorder, verify
-from thinghistory.disk.log import LEAST_RESERVE
+from thinghistory.disk.wal.log import LEAST_RESERVE
 
 
 def fill(path):

@@ -11,9 +11,11 @@ import pytest
 
 from tests.durability.ledger import checkpoint
 from thinghistory import HistoryParameters, ManualClock, Recorder, Rows, backup, verify
-from thinghistory.core.used_keys import UsedKeys
-from thinghistory.disk import files, key_files, segments
+from thinghistory.core.idempotency import UsedKeys
+from thinghistory.disk import key_files
 from thinghistory.disk.checkpoint import Checkpoint
+from thinghistory.disk.files import directory
+from thinghistory.disk.history import segments
 
 FREED_BELOW_WHAT_STAYS = """
 import sys, psutil
@@ -66,8 +68,8 @@ def test_keys_are_written_once_and_their_files_go_after_a_day(tmp_path, monkeypa
     damaged = max(live.glob("keys-*"))
     damaged.write_bytes(damaged.read_bytes()[:100] + bytes(512) + damaged.read_bytes()[612:])
     assert [each.file for each in verify(live).damage] == [damaged.name]
-    for directory in live, tmp_path / "copy":
-        with Recorder(directory, clock=clock) as recorder:
+    for path in live, tmp_path / "copy":
+        with Recorder(path, clock=clock) as recorder:
             assert [set(use(recorder, keys)) for keys in hours] == [{True}] * 16 + [{False}] * 24
     clock.advance("2d")
     Recorder(live, clock=clock).close()
@@ -130,7 +132,7 @@ def test_a_registration_that_becomes_persistent_during_a_merge_keeps_its_entries
 
 @pytest.mark.usefixtures("one_thread")
 def test_cached_indexes_are_bounded_by_bytes_and_go_with_their_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_CACHED_BYTES", 150_000)
+    monkeypatch.setattr(directory, "_CACHED_BYTES", 150_000)
     names = [f"t{number}" for number in range(1000)]
     with Recorder(tmp_path, clock=ManualClock(0)) as recorder:
         cache = recorder._engine.storage.files.indexes
@@ -151,8 +153,8 @@ def test_a_read_opens_only_the_segments_of_its_time_beside_wrong_clocks(tmp_path
             for thing, start in ("unset", 0), ("right", 1.7e9), ("ahead", 6e9):
                 recorder.thing(thing).extend(start + 86_400 * day + np.arange(10), {"x": [day] * 10})
             checkpoint(recorder)
-    opened, read = set(), files.Sealed.read
-    monkeypatch.setattr(files.Sealed, "read", lambda file, *place: opened.add(file) or read(file, *place))
+    opened, read = set(), directory.Sealed.read
+    monkeypatch.setattr(directory.Sealed, "read", lambda file, *place: opened.add(file) or read(file, *place))
     with Recorder(tmp_path) as recorder:
         found = recorder.read("*", start=1.7e9 + 86_400 * 7, end=1.7e9 + 86_400 * 8)
         assert ([entry.values["x"] for entry in found], len(opened)) == ([7] * 10, 1)
@@ -172,8 +174,8 @@ def test_a_sync_does_not_list_the_directory(tmp_path, monkeypatch):
     with Recorder(tmp_path) as recorder:
         recorder.thing("a").set("x", 0)
         recorder.sync()
-        listings, names = [], files.Files.names
-        monkeypatch.setattr(files.Files, "names", lambda *given: listings.append(given) or names(*given))
+        listings, names = [], directory.Files.names
+        monkeypatch.setattr(directory.Files, "names", lambda *given: listings.append(given) or names(*given))
         recorder.thing("a").set("x", 1)
         recorder.sync()
         assert not listings

@@ -10,7 +10,7 @@ import pytest
 
 from tests.durability.ledger import Ledger, attempt, check, checkpoint, lap, register, write
 from thinghistory import ManualClock, Recorder, StorageError
-from thinghistory.disk import system
+from thinghistory.disk.files import system
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 

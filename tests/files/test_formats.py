@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from tests.files.helpers import ns, read, typed
 from thinghistory import Recorder
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.formats import workbook
-from thinghistory.formats.writing import write_parquet
+from thinghistory.formats.output.writing import write_parquet
+from thinghistory.formats.tabular import workbook
 
 A, B = "2024-03-14T10:00:00", "2024-03-14T10:30:00"
 RECORDS = [{"time": A, "v": 1.234, "s": "é"}, {"time": B, "v": 2000, "s": "b"}]

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from thinghistory import HistoryParameters, Recorder
-from thinghistory.core import history
 from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.history import history
 from thinghistory.files.importing import import_files
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from tests.files.helpers import read, typed
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.formats import json_lines, source
+from thinghistory.formats import source
+from thinghistory.formats.json import uniform_lines
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +43,7 @@ def test_both_ways_give_the_same(save, monkeypatch, odd):
     path = save("\n".join([*lines()[:800], ODD[odd], *lines()[800:]]), "log.jsonl")
     quick = read(path)
     assert [values["v"] for *_, values in quick[:800]] == [json.loads(line)["v"] for line in lines()[:800]]
-    monkeypatch.setattr(json_lines, "_MOST_KEYS", 0)
+    monkeypatch.setattr(uniform_lines, "_MOST_KEYS", 0)
     assert typed(quick) == typed(read(path))
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.files.helpers import typed, updates
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.formats.line_protocol import few_points, parse
+from thinghistory.formats.influx.line_protocol import few_points, parse
 
 
 def test_every_type_comes_back_exactly():

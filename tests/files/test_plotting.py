@@ -4,7 +4,7 @@ import pytest
 from thinghistory import HistoryParameters, Recorder
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.files.plotting import figure
-from thinghistory.files.selection import Selection
+from thinghistory.files.selection import RecorderRange
 
 
 def drawn(things, notes=None, **parameters):
@@ -12,7 +12,7 @@ def drawn(things, notes=None, **parameters):
         for name, (times, columns) in things.items():
             recorder.thing(name).extend(times, columns)
         return figure(
-            Selection(recorder), HistoryParameters(**parameters), ([] if notes is None else notes).append
+            RecorderRange(recorder), HistoryParameters(**parameters), ([] if notes is None else notes).append
         )
 
 

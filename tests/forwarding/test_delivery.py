@@ -18,22 +18,16 @@ from hypothesis import strategies as st
 from tests.forwarding.helpers import Listener, config
 from tests.waiting import eventually
 from thinghistory import HistoryParameters, Recorder, StorageError
-from thinghistory.forwarding import (
-    Batch,
-    Forwarder,
-    ListenerError,
-    RefusedError,
-    http_listener,
-    stored_status,
-)
-from thinghistory.forwarding.http_listener import HttpListener
-from thinghistory.store import worker
+from thinghistory.forwarding import Batch, Forwarder, ListenerError, RefusedError, stored_status
+from thinghistory.forwarding.sending import http_listener
+from thinghistory.forwarding.sending.http_listener import HttpListener
+from thinghistory.store import retry_loop
 
 
 @pytest.fixture(autouse=True)
 def quick_back_off(monkeypatch):
-    monkeypatch.setattr(worker, "FIRST_DELAY", 0.001)
-    monkeypatch.setattr(worker, "LONGEST_DELAY", 0.02)
+    monkeypatch.setattr(retry_loop, "FIRST_DELAY", 0.001)
+    monkeypatch.setattr(retry_loop, "LONGEST_DELAY", 0.02)
 
 
 def submit(forwarder, numbers, name="cloud"):

@@ -99,8 +99,8 @@ def test_a_revised_window_counts_as_new(forwarder, recorder, listener):
     assert (first["event"]["on.N"], revised["event"]["on.N"], revised["event"]["temp"]) == (1, 2, None)
 
 
-def mirror_into(url, recorder, token, seconds, **wishes):
-    store = HistoryStoreParameters(url=str(url), **wishes)
+def mirror_into(url, recorder, token, seconds, **store_options):
+    store = HistoryStoreParameters(url=str(url), **store_options)
     recorder.register(
         token, HistoryParameters(maintain_history_store=True, history_store_parameters=store), token=token
     )

@@ -11,7 +11,8 @@ from tests.plugins.broker import Broker
 from tests.server.helpers import Process, self_signed
 from tests.waiting import eventually
 from thinghistory import Recorder, StorageError, Thing
-from thinghistory.plugins import Settings, Supervisor, load, mqtt_held
+from thinghistory.plugins import Settings, Supervisor, load
+from thinghistory.plugins.mqtt import unacknowledged
 
 T0 = 1_714_557_600
 
@@ -131,7 +132,7 @@ def test_intake_goes_on_after_the_broker_restarts(broker, recorder, forgetful):
 
 
 def test_what_is_held_when_the_broker_restarts_counts_once(broker, recorder, monkeypatch):
-    monkeypatch.setattr(mqtt_held, "LONGEST_WAIT", 60)
+    monkeypatch.setattr(unacknowledged, "LONGEST_WAIT", 60)
     with intake(recorder, broker.url) as supervisor:
         broker.publish("a/x", 1, 1, 2)
         settle(broker, recorder)

@@ -10,9 +10,11 @@ import pytest
 
 from tests.waiting import eventually
 from thinghistory import Recorder, StorageError
-from thinghistory.plugins import Settings, load, mqtt_held, mqtt_receipts
-from thinghistory.plugins.mqtt_held import Held
-from thinghistory.plugins.mqtt_receipts import REMEMBERED, Receipts
+from thinghistory.plugins import Settings, load
+from thinghistory.plugins.mqtt import receipts as mqtt_receipts
+from thinghistory.plugins.mqtt import unacknowledged
+from thinghistory.plugins.mqtt.receipts import REMEMBERED, Receipts
+from thinghistory.plugins.mqtt.unacknowledged import Unacknowledged
 
 
 class Link:
@@ -62,7 +64,7 @@ def recorder(tmp_path):
 @pytest.fixture
 def connect(recorder, monkeypatch):
     """Each connection has a new plug-in, as after a kill, and ends by breaking."""
-    monkeypatch.setattr(mqtt_held, "LONGEST_WAIT", 60)
+    monkeypatch.setattr(unacknowledged, "LONGEST_WAIT", 60)
 
     @contextmanager
     def connect(session=True):
@@ -87,7 +89,7 @@ def test_one_sync_comes_before_many_acknowledgements(connect, recorder, monkeypa
         assert done.wait(10)
 
     synced, done = [], Event()
-    monkeypatch.setattr("thinghistory.plugins.mqtt.Mqtt._save_session", lambda _: None)
+    monkeypatch.setattr("thinghistory.plugins.mqtt.plugin.MqttPlugin._save_session", lambda _: None)
     monkeypatch.setattr(recorder, "sync", sync)
     with connect() as link:
         link.send(*twenty(1))
@@ -170,7 +172,7 @@ def test_a_receipts_file_that_is_cut_short_is_made_anew(tmp_path):
     [(0.5, 20, 30), (5, 20, 65), (200, 20, 610), (200, 10, 1210), (200, 1000, 610), (50, 1, 3000)],
 )
 def test_a_minute_takes_few_syncs_and_the_broker_keeps_up(rate, limit, most_syncs):
-    held, taken, syncs, longest_queue = Held(), 0, 0, 0
+    held, taken, syncs, longest_queue = Unacknowledged(), 0, 0, 0
     for now in (tick / 1000 for tick in range(60_000)):
         queued = int(now * rate) - taken
         if arrives := queued > 0 and len(held.ids) < limit:

@@ -1,7 +1,7 @@
 import pytest
 
-from thinghistory.plugins import mqtt_session
-from thinghistory.plugins.mqtt_session import Session
+from thinghistory.plugins.mqtt import session as mqtt_session
+from thinghistory.plugins.mqtt.session import Session
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from thinghistory import InvalidValueError
-from thinghistory.plugins.payloads import meaning, stamp_ns
+from thinghistory.plugins.mqtt.payloads import meaning, stamp_ns
 
 T0 = 1_714_557_600
 BERLIN = ZoneInfo("Europe/Berlin")

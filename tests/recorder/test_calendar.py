@@ -11,7 +11,7 @@ import pytest
 
 from tests.recorder.helpers import minutes, polled, put, seen
 from thinghistory import ManualClock, Recorder
-from thinghistory.core import history
+from thinghistory.core.history import history
 
 # Whole and half hours, a change of half an hour, a skipped midnight, and a skipped day.
 ZONES = ["Europe/Berlin", "Asia/Kolkata", "Australia/Lord_Howe", "America/Sao_Paulo", "Pacific/Apia"]

@@ -14,8 +14,8 @@ import pytest
 
 from tests.recorder.helpers import minutes, polled, put
 from thinghistory import ClosedError, HistoryParameters, Recorder
-from thinghistory.core.current import Current
-from thinghistory.recording.background import Background
+from thinghistory.core.history.current import Current
+from thinghistory.recording.engines.background import Background
 
 
 def sequences(batch):

@@ -9,7 +9,7 @@ import pytest
 from tests.durability.ledger import checkpoint
 from tests.recorder.helpers import minutes, polled, put
 from thinghistory import HistoryParameters, ManualClock, Recorder, ThingHistoryError
-from thinghistory.core.seeding import Seeding
+from thinghistory.core.backfill import Seeding
 from thinghistory.disk import storage
 
 PARAMETERS = [

@@ -10,7 +10,7 @@ import pytest
 from tests.recorder.helpers import BASIC, minutes, polled, put, seen
 from tests.waiting import eventually
 from thinghistory import HistoryParameters, ManualClock, Recorder
-from thinghistory.recording import compactor
+from thinghistory.recording.engines import memory
 
 
 def test_a_silent_device_gets_its_entry_when_the_window_and_the_cooldown_have_passed(recorder, clock):
@@ -240,16 +240,16 @@ def test_the_current_value_is_the_newest_unless_that_is_stamped_in_the_future(re
 
 @pytest.fixture
 def compacting(monkeypatch):
-    monkeypatch.setattr(compactor, "KEPT_PLAIN", 1 << 16)
-    monkeypatch.setattr(compactor, "_PART", 1 << 15)
-    monkeypatch.setattr(compactor, "_GRACE", 0)
+    monkeypatch.setattr(memory, "KEPT_PLAIN", 1 << 16)
+    monkeypatch.setattr(memory, "_PART", 1 << 15)
+    monkeypatch.setattr(memory, "_GRACE", 0)
 
     def record(recorder, lots):
         for lot in lots:
             times = np.arange(2000.0) + 2000 * lot
             for thing in "ab":
                 recorder.thing(thing).extend(times, {"x": times % 7 / 10, "mode": ["on", None] * 1000})
-        eventually(lambda: not compactor._surplus(recorder._engine.state.history))
+        eventually(lambda: not memory._surplus(recorder._engine.state.history))
 
     return record
 

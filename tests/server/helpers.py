@@ -15,7 +15,7 @@ import httpx
 import pytest
 import yaml
 
-from thinghistory.server.config import Config
+from thinghistory.server.config.config import Config
 from thinghistory.server.listening import HttpServer, bind
 from thinghistory.server.service import Service
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from thinghistory import InvalidValueError, Recorder, ThingHistoryError
-from thinghistory.server.config import Config
+from thinghistory.server.config.config import Config
 from thinghistory.server.service import Service
 
 CONSUMER = """\

@@ -9,7 +9,7 @@ import pytest
 
 from tests.server.helpers import serving
 from thinghistory import HistoryParameters
-from thinghistory.server import schemas
+from thinghistory.server.routes import schemas
 
 CONFIG = {
     "consumers": [{"token": "minutes", "things": "*"}],

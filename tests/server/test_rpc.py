@@ -4,8 +4,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.server.helpers import free_port, serving
 from tests.waiting import eventually
-from thinghistory.server import rpc_methods
 from thinghistory.server.housekeeping import SHORTEST_WAIT
+from thinghistory.server.routes import rpc_methods
 
 T0 = 1_714_557_600_000
 BATCH = {"labela": "batch", "labelb": 7}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from thinghistory.server.forwarding_routes import PLAYBACK
+from thinghistory.server.routes.forwarding import PLAYBACK
 
 T0 = 1_714_557_600
 

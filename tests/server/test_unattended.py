@@ -12,9 +12,10 @@ from tests.server.test_rpc import BATCH, DIGEST, request
 from tests.waiting import eventually
 from thinghistory import StorageError
 from thinghistory.forwarding.queue import Queue
-from thinghistory.server import housekeeping, turns
+from thinghistory.server import housekeeping
 from thinghistory.server.listening import bind
 from thinghistory.server.log_limit import MOST_ALIKE, PERIOD, LogLimit
+from thinghistory.server.routes import store_limit
 from thinghistory.store import HistoryStore
 
 AGGREGATOR = {
@@ -106,13 +107,13 @@ def test_calls_to_a_store_that_hangs_hold_up_no_other_route_and_do_not_pile_up(t
         return served.client.post("/rpc/history", json=request("log", BATCH | {"event": {}})).status_code
 
     back = threading.Event()
-    monkeypatch.setattr(turns, "LONGEST_WAIT", 0.1)
+    monkeypatch.setattr(store_limit, "LONGEST_WAIT", 0.1)
     monkeypatch.setattr(HistoryStore, "log", lambda *_, **__: back.wait(60))
     with serving(tmp_path, AGGREGATOR) as served, ThreadPoolExecutor(50) as clients:
         answers = clients.map(log, range(50))
         try:
-            eventually(lambda: served.service.answers[503] == 50 - turns.AT_ONCE)
+            eventually(lambda: served.service.answers[503] == 50 - store_limit.AT_ONCE)
             assert served.client.post("/api/aggregators?id=1", content="1").status_code == 202
         finally:
             back.set()
-        assert [*answers, log(0)].count(204) == turns.AT_ONCE + 1
+        assert [*answers, log(0)].count(204) == store_limit.AT_ONCE + 1

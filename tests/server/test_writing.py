@@ -13,9 +13,9 @@ from influxdb_client.rest import ApiException
 
 from tests.server.helpers import bearer, serving
 from thinghistory import Recorder, StorageError
-from thinghistory.formats import line_protocol
-from thinghistory.server import intake
-from thinghistory.server.updates import checked_updates
+from thinghistory.formats.influx import line_protocol
+from thinghistory.server.intake import parsing
+from thinghistory.server.intake.updates import checked_updates
 
 T0 = 1_714_557_600  # 2024-05-01T10:00:00Z
 GOOD = {"thing": "a", "values": {"x": 1}}
@@ -34,9 +34,9 @@ def test_values_keep_their_types(served, wrap):
     assert abs(at_ns / 1e9 - time.time()) < 60
 
 
-@pytest.fixture(params=[intake.SMALL, 0], ids=["as few", "in bulk"])
+@pytest.fixture(params=[parsing.SMALL, 0], ids=["as few", "in bulk"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr(intake, "SMALL", request.param)
+    monkeypatch.setattr(parsing, "SMALL", request.param)
 
 
 def test_times_are_rfc_3339_to_the_nanosecond_or_epoch_seconds(served, either_way):
@@ -134,9 +134,9 @@ def test_more_properties_than_a_recorder_holds_are_refused_before_it_is_asked(se
             served.client.post("/write", content="# not plain\n" + lines),
         ]
 
-    monkeypatch.setattr(intake, "MAX_PROPERTIES", 6)
-    monkeypatch.setattr(intake, "PIECE", 20)
-    monkeypatch.setattr(intake, "SMALL", 0)
+    monkeypatch.setattr(parsing, "MAX_PROPERTIES", 6)
+    monkeypatch.setattr(parsing, "PIECE", 20)
+    monkeypatch.setattr(parsing, "SMALL", 0)
     for answer in bodies("a", "abcdefgh") + bodies("ab", "abcd") + bodies("abcdefgh", "x"):
         assert answer.status_code == 400
         assert answer.json()["error"] == "a recorder holds 6 properties at most, and the request names 8"
@@ -146,7 +146,7 @@ def test_more_properties_than_a_recorder_holds_are_refused_before_it_is_asked(se
 
 @pytest.mark.parametrize("note", ["", ',note="two\nlines x=1"'])
 def test_a_body_parsed_in_pieces_is_still_one_write(served, monkeypatch, note):
-    monkeypatch.setattr(intake, "PIECE", 45)
+    monkeypatch.setattr(parsing, "PIECE", 45)
     body = "# not plain\n" + "".join(f"m n={n}i{note * (n > 6)}\n" for n in range(20))
     refusal = served.client.post("/write", content=body + "oops")
     assert refusal.json() == {"error": f"line {body.count(chr(10)) + 1}: it has no fields"}
@@ -232,14 +232,14 @@ def test_writes_are_answered_after_a_sync_that_they_share(served, monkeypatch):
 @pytest.mark.parametrize("name", ["y", ""], ids=["good", "one is bad"])
 def test_small_writes_that_wait_together_are_each_recorded_once_or_refused_alone(served, name):
     def few(thing, name):
-        return intake.Few(
+        return parsing.Few(
             [line_protocol.Point(thing, {"x": 1}, 1), line_protocol.Point(thing, {name: "two"}, 2)]
         )
 
     async def together():
         writes = (
             few("a", "y"),
-            intake.Few([line_protocol.Point("b", {"x": 1}, 3)]),
+            parsing.Few([line_protocol.Point("b", {"x": 1}, 3)]),
             few("c", name),
             few("d", "y"),
         )

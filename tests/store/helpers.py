@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import numpy as np
 from sqlalchemy import create_engine
 
-from thinghistory.core.batch import HistoryEntry
+from thinghistory.core.entries.batch import HistoryEntry
 
 T0 = 1_714_557_600  # 2024-05-01 10:00:00 UTC
 

@@ -212,12 +212,12 @@ def test_a_digest_outlives_its_events_but_not_its_history(store, clock):
 
 
 def test_a_run_that_fails_changes_nothing(store, monkeypatch):
-    from thinghistory.store.digests.rows import Rows
+    from thinghistory.core.ingest.rows import Rows
 
     store.register_digest(ENQUIRIES)
     store.log(["Customer Enquiry", "E-1"], {"userId": "desk"})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Rows, "write_children", lambda *_: 1 / 0)
+        patch.setattr(DigestRows, "write_children", lambda *_: 1 / 0)
         store.digest_histories("exampledigest")
     assert rows(store, "dh_exampledigest_vw") == []
     assert store.get_digest("exampledigest")["finished"] is None

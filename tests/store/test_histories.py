@@ -10,7 +10,7 @@ import pytest
 from tests.store.helpers import T0, execute, values
 from thinghistory.core.errors import InvalidValueError, StorageError, ThingHistoryError
 from thinghistory.store import HistoryStore, reading
-from thinghistory.store.urls import open_database, parse_url
+from thinghistory.store.databases.urls import open_database, parse_url
 
 
 def test_a_history_keeps_its_first_subject_and_the_base_fields(store, clock):

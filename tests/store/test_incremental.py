@@ -14,7 +14,7 @@ from thinghistory.core.parameters import HistoryParameters
 from thinghistory.store import HistoryStore, writing
 from thinghistory.store.digests import plan
 from thinghistory.store.digests import run as digest_run
-from thinghistory.store.mirror import Mirror
+from thinghistory.store.mirroring.mirror import Mirror
 
 GO = {"key": "step", "EQ": "go"}
 COLUMNS = [
@@ -254,8 +254,8 @@ def test_the_start_of_a_digest_may_expire(store, clock):
 
 def test_a_revision_that_expires_undigested_takes_its_earlier_value_along(store, clock):
     store.register_digest({"name": "plain", "columns": COLUMNS})
-    wishes = {"maintain_history_store": True, "history_store_parameters": {"expires_after": 5}}
-    mirror = Mirror(store, "t", 1, HistoryParameters(**wishes))
+    store_options = {"maintain_history_store": True, "history_store_parameters": {"expires_after": 5}}
+    mirror = Mirror(store, "t", 1, HistoryParameters(**store_options))
     mirror.write(Batch([window(1, "a", 0, {"x": 1}), window(2, "a", 1, {"x": 2})]))
     store.digest_histories("plain")
     mirror.write(Batch([window(3, "a", 0, {"x": 7})]))

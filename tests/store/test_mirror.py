@@ -10,10 +10,10 @@ from tests.store import mirrored
 from tests.store.helpers import T0, Batch, as_text, column, other_program, rows, values, window
 from tests.store.mirrored import BOILER, UPDATES, settle
 from thinghistory import HistoryParameters, Recorder
-from thinghistory.core.entries import INITIAL, PARTIAL
+from thinghistory.core.entries.entries import INITIAL, PARTIAL
 from thinghistory.recording.consumer import Consumer
 from thinghistory.store import HistoryStore, UpdateTable
-from thinghistory.store.mirror import Mirror
+from thinghistory.store.mirroring.mirror import Mirror
 
 MINUTES = attrs.evolve(UPDATES, sampling_window="1m", compute=["avg", "n"])
 clock, recorder = mirrored.clock, mirrored.recorder  # fixtures
@@ -148,9 +148,9 @@ def test_max_count_and_max_age_apply_in_the_store(recorder, clock):
 
 
 def test_an_idle_mirror_expires_its_events(tmp_path):
-    wishes = {"expires_after": "200ms"}
+    store_options = {"expires_after": "200ms"}
     with Recorder(tmp_path) as recorder, HistoryStore(tmp_path / "store.sqlite") as _:
-        recorder.register("*", attrs.evolve(UPDATES, history_store_parameters=wishes))
+        recorder.register("*", attrs.evolve(UPDATES, history_store_parameters=store_options))
         recorder.thing("boiler").set("x", 1)
         recorder.drain()
         with HistoryStore(tmp_path / "store.sqlite", read_only=True) as reader:
@@ -178,8 +178,10 @@ def test_unregistering_seals_and_registering_again_reopens(recorder, parameters)
 
 
 def test_the_update_table_hears_of_each_event(recorder, url):
-    wishes = {"update_table_name": "updateTable"}
-    consumer = recorder.register("*", attrs.evolve(MINUTES, max_count=2, history_store_parameters=wishes))
+    store_options = {"update_table_name": "updateTable"}
+    consumer = recorder.register(
+        "*", attrs.evolve(MINUTES, max_count=2, history_store_parameters=store_options)
+    )
     for second in (0, 60, 1, 120):
         recorder.thing("boiler").set("x", second, at=T0 + second)
         settle(recorder)
@@ -196,9 +198,16 @@ def test_the_update_table_hears_of_each_event(recorder, url):
 
 
 def test_records_carry_the_store_parameters_to_the_replica(tmp_path, url, clock):
-    wishes = {"url": str(tmp_path / "own.sqlite"), "replicas": [url], "expires_after": "1d", "priority": 4}
+    store_options = {
+        "url": str(tmp_path / "own.sqlite"),
+        "replicas": [url],
+        "expires_after": "1d",
+        "priority": 4,
+    }
     with Recorder(node="pi", clock=clock) as recorder, HistoryStore(url, now_ns=clock.time_ns) as replica:
-        consumer = recorder.register("*", attrs.evolve(MINUTES, history_store_parameters=wishes), token="t")
+        consumer = recorder.register(
+            "*", attrs.evolve(MINUTES, history_store_parameters=store_options), token="t"
+        )
         replica.register_digest({"name": "d", "columns": [column("n", "int", "sumvalue", "x.N")]})
         for n in (1, 2):
             recorder.thing("boiler").set("x", 1, at=T0)
@@ -217,8 +226,8 @@ def test_records_carry_the_store_parameters_to_the_replica(tmp_path, url, clock)
 
 def test_each_registration_has_its_own_replicas_and_may_change_them(recorder, tmp_path):
     def register(token, replica):
-        wishes = {"replicas": [str(tmp_path / replica)]}
-        parameters = attrs.evolve(UPDATES, history_store_parameters=wishes)
+        store_options = {"replicas": [str(tmp_path / replica)]}
+        parameters = attrs.evolve(UPDATES, history_store_parameters=store_options)
         consumer = recorder.register("*", parameters, token=token, replace=True)
         recorder.drain()
         return consumer
@@ -283,17 +292,17 @@ def test_replacing_the_mirror_by_polling_keeps_the_store(recorder):
 
 
 def test_a_mirror_that_could_never_work_is_refused(tmp_path):
-    def register(**wishes):
-        recorder.register("*", attrs.evolve(UPDATES, history_store_parameters=wishes))
+    def register(**store_options):
+        recorder.register("*", attrs.evolve(UPDATES, history_store_parameters=store_options))
 
     with Recorder() as recorder:
-        for wishes, message in [
+        for store_options, message in [
             ({"url": "mysql://127.0.0.1/plant"}, "not supported"),
             ({"update_table_name": "th_events"}, "its own tables"),
             ({"replicas": [str(tmp_path / "b")] * 2}, "named twice"),
         ]:
             with pytest.raises(ValueError, match=message):
-                register(**wishes)
+                register(**store_options)
         assert recorder.consumers() == []
 
 

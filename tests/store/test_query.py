@@ -5,7 +5,7 @@ import pytest
 
 from tests.store.helpers import T0, Batch, window
 from thinghistory import HistoryParameters, ThingHistoryError
-from thinghistory.store.mirror import Mirror
+from thinghistory.store.mirroring.mirror import Mirror
 
 
 def test_times_and_numpy_scalars_are_bound_by_their_meaning(store):

@@ -7,9 +7,9 @@ from tests.store import mirrored
 from tests.store.helpers import T0, Batch, column, rows, values, window
 from tests.store.mirrored import BOILER, UPDATES, settle
 from thinghistory import HistoryParameters, ManualClock, Recorder
-from thinghistory.core.entries import PARTIAL, REVISED
+from thinghistory.core.entries.entries import PARTIAL, REVISED
 from thinghistory.store import HistoryStore
-from thinghistory.store.mirror import Mirror
+from thinghistory.store.mirroring.mirror import Mirror
 
 MINUTES = attrs.evolve(UPDATES, sampling_window="1m", properties=["x.Sum"])
 clock, recorder = mirrored.clock, mirrored.recorder  # fixtures

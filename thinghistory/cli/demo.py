@@ -122,7 +122,7 @@ def _serve(directory: Path, host: str | None, port: int | None) -> None:
     from thinghistory import Recorder
     from thinghistory.plugins import Settings
     from thinghistory.plugins.simulation import Simulation, record_past
-    from thinghistory.server.config import Config
+    from thinghistory.server.config.config import Config
 
     config = Config.from_mapping(_SERVED)
     config.plugins.append((Simulation, Settings(name="simulation")))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thinghistory.core.errors import InvalidValueError, StorageError
-from thinghistory.core.hints import printable
+from thinghistory.core.messages import printable
 
 if TYPE_CHECKING:
     from thinghistory.store import HistoryStore
@@ -50,7 +50,7 @@ def run(store: str, name: str, batchsize: int) -> None:
 @_as_json
 def list_digests(store: str, as_json: bool) -> None:
     """List the digests, with their schedules."""
-    from thinghistory.core.times import to_text
+    from thinghistory.core.time.instants import to_text
 
     with _open(store, read_only=True) as opened:
         digests = opened.list_digests()
@@ -104,7 +104,7 @@ def _open(location: str, *, create: bool = False, read_only: bool = False) -> Hi
     """Only `create` makes a store, and only in a directory or a database that is there."""
     from thinghistory.recording.mirroring import STORE_FILE
     from thinghistory.store import HistoryStore
-    from thinghistory.store.urls import parse_url
+    from thinghistory.store.databases.urls import parse_url
 
     url = parse_url(location)
     if url.drivername == "sqlite":

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from thinghistory.core.hints import printable
+from thinghistory.core.messages import printable
 
 
 @click.command()

@@ -51,7 +51,7 @@ windows = _together(  # for `history_parameters`
         "--meter", "total|resetting", "For increase: with resetting, each fall is a reset.", default="total"
     ),
 )
-results = _together(  # for a `Destination`
+results = _together(  # for a `Output`
     option("--format -f form", "table|csv|jsonl|parquet", "By default a table, or what --output ends in."),
     option("--output -o", "FILE", "Writes there, not to standard output.", type=Path),
     option("--plot", "FILE", "Also draws a .png, .svg or .pdf: the mean with a min-max band.", type=Path),

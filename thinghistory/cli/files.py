@@ -35,10 +35,10 @@ def summarize(files: tuple[str, ...], **given: Any) -> None:
     from thinghistory.files.file_history import FileHistory
     from thinghistory.files.inputs import Inputs
     from thinghistory.files.report import TerminalReport
-    from thinghistory.files.results import Destination
+    from thinghistory.files.results import Output
     from thinghistory.files.summary import for_a_screen
 
-    destination = Destination(given["form"], given["output"], given["plot"], [Path(file) for file in files])
+    destination = Output(given["form"], given["output"], given["plot"], [Path(file) for file in files])
     asked = history_parameters(given, aggregated=True)
     with (
         TerminalReport() as report,
@@ -93,11 +93,11 @@ def read(directory: Path, things: tuple[str, ...], start: str | None, end: str |
     It works while a service is recording.
     """
     from thinghistory.files.report import TerminalReport
-    from thinghistory.files.results import Destination
+    from thinghistory.files.results import Output
     from thinghistory.files.selection import select
     from thinghistory.recording.recorder import Recorder
 
-    destination = Destination(given["form"], given["output"], given["plot"])
+    destination = Output(given["form"], given["output"], given["plot"])
     parameters = history_parameters(given, aggregated=given["window"] is not None)
     with TerminalReport() as report, Recorder(directory, read_only=True) as recorder:
         selection = select(recorder, [*things] or ["*"], start, end, parameters.timezone)

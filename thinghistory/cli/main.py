@@ -10,7 +10,7 @@ import click
 
 from thinghistory.cli import demo, digest, directory, files, playback, serve
 from thinghistory.core.errors import ThingHistoryError
-from thinghistory.core.hints import printable
+from thinghistory.core.messages import printable
 
 app = click.Group(
     "thinghistory",

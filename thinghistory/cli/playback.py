@@ -55,7 +55,7 @@ def _play_here(
 ) -> str:
     import attrs
 
-    from thinghistory.server.config import Config
+    from thinghistory.server.config.config import Config
     from thinghistory.server.service import Service
 
     if file is None:
@@ -100,7 +100,7 @@ def _await_sending(target: Aggregator, bars: Progress, patience: float) -> None:
 def _play_there(directory: Path, url: str, wanted: Playback, count_only: bool) -> str:
     import attrs
 
-    from thinghistory.server.forwarding_routes import PLAYBACK
+    from thinghistory.server.routes.forwarding import PLAYBACK
 
     service = _Remote(directory, url)
     query = {key: value for key, value in attrs.asdict(wanted).items() if value is not None}

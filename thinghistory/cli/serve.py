@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from thinghistory.server.config import Config
+    from thinghistory.server.config.config import Config
     from thinghistory.server.service import Service
 
 host_option = click.option("--host", metavar="ADDRESS", help="Where to listen.  [default: 127.0.0.1]")
@@ -30,7 +30,7 @@ def serve(directory: Path, config: Path | None, host: str | None, port: int | No
 
     The recorder's DIRECTORY is made if need be.
     """
-    from thinghistory.server.config import Config
+    from thinghistory.server.config.config import Config
 
     checked = Config.from_file(config) if config else Config.from_mapping()
     run_service(directory, checked, host, port, _announce)
@@ -43,7 +43,7 @@ def run_service(
     port: int | None,
     started: Callable[[Service, str], None],
 ) -> None:
-    from thinghistory.disk.system import keep_one_heap
+    from thinghistory.disk.files.system import keep_one_heap
     from thinghistory.server.listening import HttpServer, bind, stopping_on_signals
     from thinghistory.server.log_limit import LogLimit
     from thinghistory.server.service import Service

@@ -10,9 +10,9 @@ import attrs
 import numpy as np
 from sortedcontainers import SortedDict
 
+from thinghistory.core.columnar.table import Array, Table
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.names import literal_prefix, matches
-from thinghistory.core.table import Array, Table
 
 MAX_PROPERTIES = 1_000_000
 MAX_LAYOUTS = 1 << 24

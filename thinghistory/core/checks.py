@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Awaitable, Collection, Coroutine, Ge
 from typing import Any
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.hints import nearest
+from thinghistory.core.messages import nearest
 
 
 def brief(value: object) -> str:

@@ -3,13 +3,13 @@ eviction, but they were rebuilt from the same files as the history."""
 
 import numpy as np
 
-from thinghistory.core.entries import PARTIAL
-from thinghistory.core.history import History
-from thinghistory.core.query import without_guesses
-from thinghistory.core.recipe import Recipe
-from thinghistory.core.source import Source
-from thinghistory.core.table import Array, Table
-from thinghistory.core.times import EARLIEST, LATEST
+from thinghistory.core.columnar.table import Array, Table
+from thinghistory.core.entries.entries import PARTIAL
+from thinghistory.core.entries.query import without_guesses
+from thinghistory.core.history.history import History
+from thinghistory.core.history.view import Source
+from thinghistory.core.time.instants import EARLIEST, LATEST
+from thinghistory.core.windows.recipe import Recipe
 
 
 def everywhere(thing_count: int, start: int, end: int) -> Table:

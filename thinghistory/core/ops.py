@@ -7,12 +7,12 @@ from typing import Any
 
 import attrs
 
-from thinghistory.core.block import Block
 from thinghistory.core.catalog import Define
-from thinghistory.core.entries import Entries
+from thinghistory.core.columnar.table import Table
+from thinghistory.core.delivery.ring import Parcel
+from thinghistory.core.entries.entries import Entries
+from thinghistory.core.history.block import Block
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.ring import Parcel
-from thinghistory.core.table import Table
 
 
 @attrs.frozen(eq=False)

@@ -10,9 +10,9 @@ from typing import Any, Self
 import attrs
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.hints import nearest
+from thinghistory.core.messages import nearest
 from thinghistory.core.names import checked_name, checked_patterns
-from thinghistory.core.times import Duration, duration_ns, zone
+from thinghistory.core.time.instants import Duration, duration_ns, zone
 
 SUFFIXES = {
     "avg": ".Avg",

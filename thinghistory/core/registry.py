@@ -8,16 +8,16 @@ import numpy as np
 
 from thinghistory.core import ops
 from thinghistory.core.catalog import Catalog, Define
-from thinghistory.core.entries import Entries
+from thinghistory.core.columnar.table import Array, Table, changes, edges_of, stable_order
+from thinghistory.core.delivery.feed import Aside, Feed, Saved, UpdateFeed
+from thinghistory.core.delivery.ring import Parcel, Ring
+from thinghistory.core.delivery.window_feed import WindowFeed
+from thinghistory.core.entries.entries import Entries
 from thinghistory.core.errors import UnknownTokenError
-from thinghistory.core.feed import Aside, Feed, Saved, UpdateFeed
 from thinghistory.core.names import PatternIndex
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.recipe import Recipe, computing_part
-from thinghistory.core.ring import Parcel, Ring
-from thinghistory.core.table import Array, Table, changes, edges_of, stable_order
-from thinghistory.core.times import span_ns
-from thinghistory.core.window_feed import WindowFeed
+from thinghistory.core.time.instants import span_ns
+from thinghistory.core.windows.recipe import Recipe, computing_part
 
 
 @attrs.define(eq=False)

@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from thinghistory.core import ops, records
-from thinghistory.core.block import Block
+from thinghistory.core import ops
 from thinghistory.core.catalog import Catalog, Define
-from thinghistory.core.current import Current
-from thinghistory.core.history import History
+from thinghistory.core.columnar.table import Array, distinct
+from thinghistory.core.columnar.values import ABSENT
+from thinghistory.core.delivery.ring import Parcel
+from thinghistory.core.delivery.window_feed import WindowFeed
+from thinghistory.core.history.block import Block
+from thinghistory.core.history.current import Current
+from thinghistory.core.history.history import History
+from thinghistory.core.history.view import Source
+from thinghistory.core.idempotency import UsedKeys
+from thinghistory.core.ingest import records
 from thinghistory.core.registry import Registry
-from thinghistory.core.ring import Parcel
-from thinghistory.core.source import Source
-from thinghistory.core.table import Array, distinct
-from thinghistory.core.times import SECOND
-from thinghistory.core.used_keys import UsedKeys
-from thinghistory.core.values import ABSENT
-from thinghistory.core.window_feed import WindowFeed
+from thinghistory.core.time.instants import SECOND
 
 _UNFOLDED = 5 * SECOND  # far longer than records wait in the journal
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import attrs
 
-from thinghistory.core.entries import Entries
-from thinghistory.core.history import mergeable
-from thinghistory.core.ring import Parcel, packed
-from thinghistory.disk import codec
-from thinghistory.disk.cache import Place
-from thinghistory.disk.compression import compress_table, expand_table
-from thinghistory.disk.files import Files, Sealed, Writer
+from thinghistory.core.delivery.ring import Parcel, packed
+from thinghistory.core.entries.entries import Entries
+from thinghistory.core.history.history import mergeable
+from thinghistory.disk.encoding import codec
+from thinghistory.disk.encoding.compression import compress_table, expand_table
+from thinghistory.disk.files.cache import CacheKey
+from thinghistory.disk.files.directory import Files, Sealed, Writer
 
 _WORTH_COMPRESSING = 256  # cells
 _EMPTY_ENTRIES = 4000  # bytes of objects around the arrays
@@ -39,7 +39,7 @@ class Stowed:
         return cls(name, offset, length, files.sealed(name))
 
     def __call__(self) -> Entries | None:
-        loaded = self.file.files.entries.get(Place(self.name, self.offset), self._load)
+        loaded = self.file.files.entries.get(CacheKey(self.name, self.offset), self._load)
         return None if loaded is None else loaded.entries
 
     def _load(self) -> _Loaded | None:

@@ -6,10 +6,13 @@ from typing import Any
 
 import attrs
 
-from thinghistory.core.entries import Entries
-from thinghistory.core.ring import Parcel, Ring
-from thinghistory.disk import backlog, codec, key_files, segments, system
-from thinghistory.disk.files import kind_of, name_of, number_of, storage_errors
+from thinghistory.core.delivery.ring import Parcel, Ring
+from thinghistory.core.entries.entries import Entries
+from thinghistory.disk import backlog, key_files
+from thinghistory.disk.encoding import codec
+from thinghistory.disk.files import system
+from thinghistory.disk.files.directory import kind_of, name_of, number_of, storage_errors
+from thinghistory.disk.history import segments
 from thinghistory.disk.storage import Storage
 
 

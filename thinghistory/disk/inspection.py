@@ -8,9 +8,9 @@ from pathlib import Path
 import attrs
 
 from thinghistory.core.errors import StorageError
-from thinghistory.disk import system
-from thinghistory.disk.files import ASIDE, Damage, Files, storage_errors
-from thinghistory.disk.reading import Reading, retried
+from thinghistory.disk.files import system
+from thinghistory.disk.files.directory import ASIDE, Damage, Files, storage_errors
+from thinghistory.disk.follower import Reading, retried
 from thinghistory.disk.recovery import Image, open_files, sound_frames
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import attrs
 
-from thinghistory.core.times import EARLIEST
-from thinghistory.core.used_keys import RECORD, UsedKeys, oldest_valid
-from thinghistory.disk import frames
-from thinghistory.disk.files import Files, Sealed
+from thinghistory.core.idempotency import RECORD, UsedKeys, oldest_valid
+from thinghistory.core.time.instants import EARLIEST
+from thinghistory.disk.files import frames
+from thinghistory.disk.files.directory import Files, Sealed
 
 _WORTH_A_FILE = 2048 * RECORD
 

@@ -9,23 +9,26 @@ from typing import Any
 
 import attrs
 
-from thinghistory.core import ops, records
+from thinghistory.core import ops
 from thinghistory.core.catalog import Catalog
 from thinghistory.core.damage import everywhere
+from thinghistory.core.delivery.window_feed import WindowFeed
 from thinghistory.core.errors import StorageError
-from thinghistory.core.history import History
-from thinghistory.core.spans import Spans
+from thinghistory.core.history.history import History
+from thinghistory.core.idempotency import UsedKeys
+from thinghistory.core.ingest import records
 from thinghistory.core.state import State
-from thinghistory.core.times import EARLIEST, SECOND
-from thinghistory.core.used_keys import UsedKeys
-from thinghistory.core.window_feed import WindowFeed
-from thinghistory.disk import codec, frames, key_files
+from thinghistory.core.time.instants import EARLIEST, SECOND
+from thinghistory.core.time.spans import Spans
+from thinghistory.disk import key_files
 from thinghistory.disk.backlog import Stowed
-from thinghistory.disk.files import Files, VanishedError, number_of
+from thinghistory.disk.encoding import codec
+from thinghistory.disk.files import frames
+from thinghistory.disk.files.directory import Files, VanishedError, number_of
+from thinghistory.disk.history.segments import Segment
 from thinghistory.disk.key_files import KeyFile
-from thinghistory.disk.replay import Replay, replay
-from thinghistory.disk.segments import Segment
-from thinghistory.disk.trail import span_of
+from thinghistory.disk.wal.frame_times import span_of
+from thinghistory.disk.wal.replay import Replay, replay
 
 ATTEMPTS = 20
 

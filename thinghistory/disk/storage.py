@@ -10,16 +10,17 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from thinghistory.core import records
-from thinghistory.core.entries import Entries
+from thinghistory.core.delivery.ring import Parcel
+from thinghistory.core.entries.entries import Entries
 from thinghistory.core.errors import StorageError
-from thinghistory.core.ring import Parcel
+from thinghistory.core.ingest import records
 from thinghistory.core.state import State
-from thinghistory.disk import backlog, frames, system
-from thinghistory.disk.files import Files, number_of, storage_errors
+from thinghistory.disk import backlog
+from thinghistory.disk.files import frames, system
+from thinghistory.disk.files.directory import Files, number_of, storage_errors
 from thinghistory.disk.key_files import KeyFile
-from thinghistory.disk.log import LEAST_RESERVE, Log
 from thinghistory.disk.recovery import Image, journal_tail, recover
+from thinghistory.disk.wal.log import LEAST_RESERVE, Log
 
 _LOG_BYTES = 1 << 24
 _LOG_FOLDS = 1500  # replaying one takes about a millisecond

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from thinghistory.core.batch import HistoryBatch
+from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.times import DAY, duration_ns
+from thinghistory.core.time.instants import DAY, duration_ns
 
 _FIXED = "1ms 10ms 100ms 1s 5s 10s 30s 1m 5m 10m 15m 30m 1h 2h 3h 6h 12h 1d 1w"
 _ROUND = {name: duration_ns(name, "window") for name in _FIXED.split()}
@@ -22,7 +22,7 @@ class Extent(NamedTuple):
         return next((name for name, size in _ROUND.items() if size >= least * 0.999), "10y")
 
 
-class History(Protocol):
+class Scannable(Protocol):
     """A recorder's history, or that in files."""
 
     def scan(self, parameters: HistoryParameters) -> Iterator[HistoryBatch]: ...

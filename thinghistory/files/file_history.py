@@ -12,16 +12,16 @@ from typing import NamedTuple, Self
 import attrs
 import numpy as np
 
-from thinghistory.core.batch import HistoryBatch
+from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.ingest.rows import Rows
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.recipe import Recipe
-from thinghistory.core.rows import Rows
-from thinghistory.core.times import EARLIEST, LATEST
+from thinghistory.core.time.instants import EARLIEST, LATEST
+from thinghistory.core.windows.recipe import Recipe
 from thinghistory.files import staging
 from thinghistory.files.extent import Extent
 from thinghistory.files.inputs import Inputs
-from thinghistory.files.selection import Selection
+from thinghistory.files.selection import RecorderRange
 from thinghistory.recording.recorder import Recorder
 
 MOST_OPEN_WINDOWS = 90_000
@@ -34,7 +34,7 @@ class FileHistory:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
         self._cleanup = ExitStack()
-        self._staged: Selection | None = None
+        self._staged: RecorderRange | None = None
         self._extent: Extent | None = None
 
     def __enter__(self) -> Self:
@@ -68,13 +68,13 @@ class FileHistory:
             return Extent(end + 1 - start, max(counts.values()))
         return self._stage(kept.popleft() for _ in range(len(kept))).extent()
 
-    def _stage(self, tables: Iterator[Rows]) -> Selection:
+    def _stage(self, tables: Iterator[Rows]) -> RecorderRange:
         recorder = self._cleanup.enter_context(staging.stage(tables))
         if not recorder.things():
             raise InvalidValueError(
                 f"{', '.join(map(str, self.inputs.files))}: no row has both a time and a value"
             )
-        self._staged = Selection(recorder)
+        self._staged = RecorderRange(recorder)
         return self._staged
 
 

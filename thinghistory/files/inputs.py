@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Self
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.hints import nearest
+from thinghistory.core.ingest.rows import Rows
+from thinghistory.core.messages import nearest
 from thinghistory.core.names import matches
-from thinghistory.core.rows import Rows
 from thinghistory.files.report import Report
-from thinghistory.formats.ahead import ahead
 from thinghistory.formats.options import ReadOptions
+from thinghistory.formats.output.writing import property_of
+from thinghistory.formats.prefetch import prefetched
 from thinghistory.formats.reading import read_file
 from thinghistory.formats.source import path_of
-from thinghistory.formats.writing import property_of
 
 File = str | os.PathLike[str]
 
@@ -64,7 +64,7 @@ class Inputs:
 
     def rows(self) -> Iterator[tuple[Rows, float]]:
         """Each table, with the share of the files that has been read."""
-        return ahead(self._rows())
+        return prefetched(self._rows())
 
     def tables(self) -> Iterator[Rows]:
         return (rows for rows, _ in self.rows())

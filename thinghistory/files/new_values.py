@@ -13,20 +13,20 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from thinghistory.core.batch import HistoryBatch
-from thinghistory.core.rows import Rows
-from thinghistory.core.table import changes
-from thinghistory.formats.ahead import ahead
+from thinghistory.core.columnar.table import changes
+from thinghistory.core.entries.batch import HistoryBatch
+from thinghistory.core.ingest.rows import Rows
+from thinghistory.formats.output.writing import pieces
 from thinghistory.formats.pivot import codes
+from thinghistory.formats.prefetch import prefetched
 from thinghistory.formats.table import EXACT_FLOATS
-from thinghistory.formats.writing import pieces
 from thinghistory.recording.recorder import Recorder
 
 
 def new_values(source: Recorder, target: Recorder) -> Iterator[tuple[list[Rows], int]]:
     """Tables of new values in order of time, each list with the number of values that were compared."""
     shared = sorted(set(source.things()) & set(target.things()))
-    for batch in ahead(_whole_instants(source.scan("*"))):
+    for batch in prefetched(_whole_instants(source.scan("*"))):
         tables = list(_tables([batch]))
         times = batch.times_ns.view("M8[ns]")
         start, end = times.min(), times.max() + np.timedelta64(1, "ns")

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.hints import needs_extra, printable
+from thinghistory.core.messages import needs_extra, printable
 from thinghistory.core.parameters import SUFFIXES, HistoryParameters, Months
-from thinghistory.core.times import span_ns, zone
-from thinghistory.files.extent import History
-from thinghistory.formats.writing import pieces, property_of
+from thinghistory.core.time.instants import span_ns, zone
+from thinghistory.files.extent import Scannable
+from thinghistory.formats.output.writing import pieces, property_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +42,7 @@ def check_target(path: Path) -> None:
         raise InvalidValueError(f"--plot: there is no directory {str(path.parent)!r}")
 
 
-def figure(history: History, parameters: HistoryParameters, note: Callable[[str], None]) -> Figure:
+def figure(history: Scannable, parameters: HistoryParameters, note: Callable[[str], None]) -> Figure:
     """Without a window in `parameters` it picks one. It draws their first aggregate but min, max and n."""
     aggregate = next((each for each in parameters.compute if each not in ("min", "max", "n")), "avg")
     parameters = attrs.evolve(
@@ -66,7 +66,7 @@ def save(picture: Figure, path: Path) -> None:
         picture.savefig(path, dpi=110)
 
 
-def _window(history: History, asked: Any) -> Any:
+def _window(history: Scannable, asked: Any) -> Any:
     extent = history.extent()
     if isinstance(asked, Months) or (asked and extent.span_ns < _MAX_WINDOWS * span_ns(asked)):
         return asked
@@ -74,7 +74,7 @@ def _window(history: History, asked: Any) -> Any:
 
 
 def _traces(
-    history: History, parameters: HistoryParameters, suffix: str, note: Callable[[str], None]
+    history: Scannable, parameters: HistoryParameters, suffix: str, note: Callable[[str], None]
 ) -> dict[str, dict[str, Trace]]:
     parts: dict[str, dict[str, list[Trace]]] = defaultdict(lambda: defaultdict(list))
     properties: dict[str, int] = {}

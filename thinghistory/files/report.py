@@ -6,7 +6,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Self
 
-from thinghistory.core.hints import printable
+from thinghistory.core.messages import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -10,21 +10,21 @@ from typing import IO
 
 import attrs
 
-from thinghistory.core.batch import HistoryBatch
+from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.hints import printable
+from thinghistory.core.messages import printable
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.files import plotting
-from thinghistory.files.extent import History
+from thinghistory.files.extent import Scannable
 from thinghistory.files.report import TerminalReport
-from thinghistory.formats import display, writing
+from thinghistory.formats.output import display, writing
 
 _FORMATS = ("table", "csv", "jsonl", "parquet")
 _LINES_AT_ONCE = 10_000
 
 
 @attrs.frozen
-class Destination:
+class Output:
     """Checks at once what would otherwise fail after the work. `inputs` are never written over."""
 
     _format: str | None
@@ -56,7 +56,7 @@ class Destination:
             )
         return ending.replace("txt", "table")
 
-    def draw(self, history: History, parameters: HistoryParameters, report: TerminalReport) -> None:
+    def draw(self, history: Scannable, parameters: HistoryParameters, report: TerminalReport) -> None:
         if self._plot:
             plotting.save(plotting.figure(history, parameters, report.note), self._plot)
 

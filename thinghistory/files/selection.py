@@ -7,17 +7,17 @@ from datetime import datetime
 
 import attrs
 
-from thinghistory.core.batch import HistoryBatch
+from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.hints import nearest
+from thinghistory.core.messages import nearest
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.times import duration_ns, instant_ns, to_datetime, written_ns, zone
+from thinghistory.core.time.instants import duration_ns, instant_ns, to_datetime, written_ns, zone
 from thinghistory.files.extent import Extent
 from thinghistory.recording.recorder import Recorder
 
 
 @attrs.frozen
-class Selection:
+class RecorderRange:
     """The arguments of `Recorder.scan`."""
 
     recorder: Recorder
@@ -36,7 +36,9 @@ class Selection:
         return Extent(int(totals.ends_ns.max()) - int(totals.times_ns.min()), max(counts))
 
 
-def select(recorder: Recorder, things: list[str], start: str | None, end: str | None, tz: str) -> Selection:
+def select(
+    recorder: Recorder, things: list[str], start: str | None, end: str | None, tz: str
+) -> RecorderRange:
     """The selection that the options of `read` ask for."""
     for pattern in things:
         if not recorder.things(pattern) and (known := recorder.things()):
@@ -46,7 +48,7 @@ def select(recorder: Recorder, things: list[str], start: str | None, end: str | 
     first, last = _moment(start, "--start", tz), _moment(end, "--end", tz)
     if first and last and first >= last:
         raise InvalidValueError(f"--start {start} is not before --end {end}")
-    return Selection(recorder, things, first, last)
+    return RecorderRange(recorder, things, first, last)
 
 
 def _moment(text: str | None, option: str, tz: str) -> datetime | None:

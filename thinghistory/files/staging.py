@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from thinghistory.core.rows import Rows
-from thinghistory.core.times import LIMIT_SECONDS
+from thinghistory.core.ingest.rows import Rows
+from thinghistory.core.time.instants import LIMIT_SECONDS
 from thinghistory.formats.source import temporary_directory
 from thinghistory.recording.clock import ManualClock
 from thinghistory.recording.recorder import Recorder

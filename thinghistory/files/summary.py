@@ -5,9 +5,9 @@ from typing import Any
 
 import attrs
 
-from thinghistory.core.batch import HistoryBatch
+from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.times import Duration
+from thinghistory.core.time.instants import Duration
 from thinghistory.files.file_history import FileHistory
 from thinghistory.files.inputs import File, Inputs, listed
 from thinghistory.files.report import Report

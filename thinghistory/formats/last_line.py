@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from thinghistory.formats.source import Block
+from thinghistory.formats.source import TextBlock
 
 Row = list[str]
 
@@ -28,7 +28,9 @@ class LastLine:
         self._path, self._may_grow, self._note = path, may_grow, note
         self._size = path.stat().st_size
 
-    def checked(self, blocks: Iterator[Block], rows_of: Callable[[list[str]], list[Row]]) -> Iterator[Block]:
+    def checked(
+        self, blocks: Iterator[TextBlock], rows_of: Callable[[list[str]], list[Row]]
+    ) -> Iterator[TextBlock]:
         """`rows_of` cuts lines, each with its line end, into cells."""
         before = b""
         for block in blocks:
@@ -39,7 +41,7 @@ class LastLine:
                 data = [row for row in above if any(re.match(r"-?[0-9]", cell) for cell in row)]
                 line = block.line + whole.count(b"\n")
                 if self.leaves_out(line, cut=_lacks_a_part(last, data), short=_ends_short(last, data)):
-                    block = Block(whole, block.line, block.done)
+                    block = TextBlock(whole, block.line, block.done)
             if block.data:
                 yield block
             before = block.data

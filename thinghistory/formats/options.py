@@ -7,8 +7,8 @@ from typing import Any
 import attrs
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.hints import nearest
-from thinghistory.core.times import zone
+from thinghistory.core.messages import nearest
+from thinghistory.core.time.instants import zone
 
 
 def _texts(given: str | float | Iterable[str | float] | None) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from thinghistory.core.rows import Rows
+from thinghistory.core.ingest.rows import Rows
 
 Index = NDArray[np.intp]
 
@@ -20,7 +20,7 @@ _FREE_SLOTS = 50_000
 
 
 @attrs.frozen
-class Cells:
+class Fields:
     """Cell `i` is in row `rows[i]`, under `names[name_index[i]]`; `rows` ascends.
 
     `parts` has, for each type, the ascending numbers of its cells and their values.
@@ -37,11 +37,11 @@ class Cells:
             lacking[cells] = False
         return np.flatnonzero(lacking)
 
-    def without_rows(self, rows: Index) -> Cells:
+    def without_rows(self, rows: Index) -> Fields:
         kept = ~np.isin(self.rows, rows)
         number = np.cumsum(kept) - 1
         parts = [(number[cells[kept[cells]]], values[kept[cells]]) for cells, values in self.parts]
-        return Cells(self.names, self.rows[kept], self.name_index[kept], parts)
+        return Fields(self.names, self.rows[kept], self.name_index[kept], parts)
 
 
 def codes(texts: pl.Series, period: int = 1) -> tuple[Index, list[str]]:
@@ -56,7 +56,7 @@ def codes(texts: pl.Series, period: int = 1) -> tuple[Index, list[str]]:
     return texts.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.intp), distinct.to_list()
 
 
-def pivot(things: Sequence[str], thing_index: Index, times: NDArray[Any], cells: Cells) -> list[Rows]:
+def pivot(things: Sequence[str], thing_index: Index, times: NDArray[Any], cells: Fields) -> list[Rows]:
     if not len(cells.rows):
         return []
     if (table := _filled(cells, len(times))) is not None:
@@ -79,7 +79,7 @@ def pivot(things: Sequence[str], thing_index: Index, times: NDArray[Any], cells:
     return tables
 
 
-def _filled(cells: Cells, height: int) -> NDArray[Any] | None:
+def _filled(cells: Fields, height: int) -> NDArray[Any] | None:
     """The values by row and name, if they have one type and each row has all names in the same order."""
     shape = (height, len(cells.names))
     if len(cells.parts) > 1 or len(cells.rows) != height * len(cells.names):
@@ -97,7 +97,7 @@ def _runs(keys: Index) -> list[Index]:
     return np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
 
 
-def _by_kind(cells: Cells, thing_index: Index, thing_count: int) -> list[Index]:
+def _by_kind(cells: Fields, thing_index: Index, thing_count: int) -> list[Index]:
     """The cells, grouped by the first name that their thing has."""
     owners = thing_index[cells.rows]
     first = np.full(thing_count, len(owners))
@@ -106,7 +106,7 @@ def _by_kind(cells: Cells, thing_index: Index, thing_count: int) -> list[Index]:
     return kinds if len(kinds) * 100 < len(owners) else [np.concatenate(kinds)]
 
 
-def _dense_groups(cells: Cells, groups: list[Index]) -> Iterator[Index]:
+def _dense_groups(cells: Fields, groups: list[Index]) -> Iterator[Index]:
     """Halves each group, between rows, until its table is not mostly empty."""
     for group in groups:
         rows = cells.rows[group]
@@ -121,7 +121,7 @@ def _dense_groups(cells: Cells, groups: list[Index]) -> Iterator[Index]:
             yield from _dense_groups(cells, np.split(group, [starts[len(starts) // 2]]))
 
 
-def _values(cells: Cells, part: NDArray[np.int8], place: Index) -> NDArray[Any]:
+def _values(cells: Fields, part: NDArray[np.int8], place: Index) -> NDArray[Any]:
     if len(cells.parts) == 1 or (part == part[0]).all():
         alike: NDArray[Any] = cells.parts[part[0]][1][place]
         return alike

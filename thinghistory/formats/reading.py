@@ -10,13 +10,15 @@ from pathlib import Path
 import attrs
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.rows import Rows
-from thinghistory.formats import delimited, flux, json_records, parquet, point_files
+from thinghistory.core.ingest.rows import Rows
+from thinghistory.formats.influx import flux, point_files
+from thinghistory.formats.json import records
 from thinghistory.formats.last_line import LastLine
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.source import Source
-from thinghistory.formats.table import Table
-from thinghistory.formats.table_rows import TableReader
+from thinghistory.formats.table import InputTable
+from thinghistory.formats.tabular import delimited, parquet
+from thinghistory.formats.tabular.table_reader import TableReader
 
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an xls workbook or one with a password; save it as xlsx or CSV",
@@ -32,7 +34,7 @@ _JSON = re.compile(r"""(?:\s|(?://|```).*\n)*(?:\[\s*[\[{\]]|\{\s*["'}])""")
 
 
 @attrs.frozen
-class Reading:
+class FileReading:
     """`parts` gives each table of rows with the share of the file read. `zone` is that of the header."""
 
     parts: Iterable[tuple[Rows, float]]
@@ -48,7 +50,7 @@ def read_file(
     wanted: Callable[[str], bool],
     *,
     may_grow: bool = False,
-) -> Iterator[Reading]:
+) -> Iterator[FileReading]:
     """Opens the file `name`, whose content is at `path`. Every error and note starts with its name.
 
     Properties that are not `wanted` are left out, and with `may_grow` so is a half-written last line.
@@ -66,17 +68,17 @@ def read_file(
             last_line = LastLine(path, may_grow, named)
             if (table := _table(source, unzipped.suffix.lower(), options, last_line)) is None:
                 blocks = last_line.checked(source.blocks(), point_files.stamps_apart)
-                yield Reading(point_files.read_points(blocks, options, named, wanted))
+                yield FileReading(point_files.read_points(blocks, options, named, wanted))
             else:
                 piped = name == "-" or Path(name).parent == Path("/dev/fd")
                 stem = "stdin" if piped else os.fsencode(unzipped.stem).decode(errors="replace")
                 reader = TableReader(flux.by_field(table, options), stem, options, named, wanted)
-                yield Reading(reader, reader.zone)
+                yield FileReading(reader, reader.zone)
     except InvalidValueError as error:
         raise InvalidValueError(f"{shown}: {error}") from None
 
 
-def _table(source: Source, suffix: str, options: ReadOptions, last_line: LastLine) -> Table | None:
+def _table(source: Source, suffix: str, options: ReadOptions, last_line: LastLine) -> InputTable | None:
     """`None` for line protocol, which is no table."""
     head = source.head(16)
     if not head:
@@ -84,7 +86,7 @@ def _table(source: Source, suffix: str, options: ReadOptions, last_line: LastLin
     if head.startswith(b"PAR1\x15"):
         return parquet.read_table(source.plain_path())
     if head.startswith(b"PK\3\4"):
-        from thinghistory.formats import workbook
+        from thinghistory.formats.tabular import workbook
 
         return workbook.read_table(source.plain_path(), options)
     for magic, what in _UNSUPPORTED.items():
@@ -92,7 +94,7 @@ def _table(source: Source, suffix: str, options: ReadOptions, last_line: LastLin
             raise InvalidValueError(f"it is {what}")
     start = next(source.pieces()).data[:65536].decode(errors="ignore")
     if _JSON.match(start):
-        return json_records.read_table(source, options, last_line)
+        return records.read_table(source, options, last_line)
     if suffix == ".lp" or point_files.is_line_protocol(start):
         return None
     return delimited.read_table(source, last_line)

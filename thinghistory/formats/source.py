@@ -26,7 +26,7 @@ _HIGH_BYTES = bytes(range(128, 256))
 
 
 @attrs.frozen
-class Block:
+class TextBlock:
     """UTF-8 whose line ends are all `\\n`, the number of its first line, and the share of the file read."""
 
     data: bytes
@@ -54,7 +54,7 @@ class Source:
         with self._unzipped() as (stream, file):
             return self.path if stream is file else _spooled(stream, self._cleanup)
 
-    def pieces(self) -> Iterator[Block]:
+    def pieces(self) -> Iterator[TextBlock]:
         """The text, cut between any characters. NULs, which loggers leave after a power cut, are dropped."""
         decoder, line, after_return = _Decoder(self.encoding), 1, False
         size = max(self.path.stat().st_size, 1)
@@ -68,14 +68,14 @@ class Source:
                 last = 0 < len(raw) < BLOCK_BYTES
                 unended = last and bool(data) and not data.endswith(b"\n")
                 data = data + b"\n" if unended else data
-                yield Block(data, line, min(file.tell() / size, 1), unended)
+                yield TextBlock(data, line, min(file.tell() / size, 1), unended)
                 if last:  # what a logger adds from now on would start within a line
                     stream = io.BytesIO()
                 line += count_byte(data, "\n")
                 if not raw:
                     return
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[TextBlock]:
         """The text, cut between lines."""
         rest, line = b"", 1
         for piece in self.pieces():
@@ -83,11 +83,11 @@ class Source:
             if len(rest) + (piece.data.find(b"\n") if end else len(piece.data)) > MAX_LINE:
                 raise InvalidValueError(f"line {line}: it is longer than the limit of {MAX_LINE >> 20} MiB")
             if end:
-                yield Block(rest + piece.data[:end], line, piece.done, piece.unended)
+                yield TextBlock(rest + piece.data[:end], line, piece.done, piece.unended)
                 rest = b""
             rest += piece.data[end:]
         if rest:
-            yield Block(rest + b"\n", line, 1, unended=True)
+            yield TextBlock(rest + b"\n", line, 1, unended=True)
 
     @cached_property
     def unended_line(self) -> int | None:

@@ -8,7 +8,7 @@ import attrs
 import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.hints import nearest
+from thinghistory.core.messages import nearest
 
 MAX_COLUMNS = 10_000
 THING_COLUMNS = ("thing", "entity_id")  # the first that a table has names its things
@@ -44,7 +44,7 @@ class Floats:
 
 
 @attrs.frozen(slots=False, kw_only=True)
-class Table:
+class InputTable:
     """`read` starts from the first row at each call. `read_floats` is the same but quicker, as it may give
     the columns that it is told as floats rather than as text.
 

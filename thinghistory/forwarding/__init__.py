@@ -10,7 +10,7 @@ from thinghistory.forwarding.errors import (
 )
 from thinghistory.forwarding.forwarder import Forwarder
 from thinghistory.forwarding.messages import Batch
-from thinghistory.forwarding.playback import Playback
+from thinghistory.forwarding.playback.playback import Playback
 from thinghistory.forwarding.queue import SetAside
 from thinghistory.forwarding.status import stored_status
 

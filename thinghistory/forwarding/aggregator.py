@@ -6,18 +6,18 @@ from contextlib import suppress
 from typing import Any
 
 from thinghistory.core import checks
-from thinghistory.core.batch import HistoryBatch
+from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError
-from thinghistory.core.times import SECOND, Duration, duration_ns
+from thinghistory.core.time.instants import SECOND, Duration, duration_ns
 from thinghistory.forwarding import messages
-from thinghistory.forwarding.completion import Completion, Rules
 from thinghistory.forwarding.config import AggregatorConfig
-from thinghistory.forwarding.destination import Destination
 from thinghistory.forwarding.errors import InactiveAggregatorError
-from thinghistory.forwarding.lane import Lane
 from thinghistory.forwarding.queue import Queue, SetAside, messages_of
+from thinghistory.forwarding.sending.completion import Completion, Rules
+from thinghistory.forwarding.sending.destination import Destination
+from thinghistory.forwarding.sending.lane import Lane
+from thinghistory.forwarding.sending.supply import Supply
 from thinghistory.forwarding.status import describe
-from thinghistory.forwarding.supply import Supply
 from thinghistory.recording.consumer import Consumer
 from thinghistory.recording.recorder import Recorder
 

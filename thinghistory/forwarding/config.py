@@ -12,8 +12,8 @@ import attrs
 
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.hints import nearest
-from thinghistory.core.times import duration_ns
+from thinghistory.core.messages import nearest
+from thinghistory.core.time.instants import duration_ns
 from thinghistory.forwarding.messages import DATA_TYPES, Listener
 
 CONFIG_KEYS = ("aggregators", "listener-base-url", "playback-target")

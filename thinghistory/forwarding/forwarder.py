@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any, Self
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.times import SECOND, Duration, duration_ns
+from thinghistory.core.time.instants import SECOND, Duration, duration_ns
 from thinghistory.forwarding.aggregator import Aggregator
 from thinghistory.forwarding.config import AggregatorConfig, ForwardingConfig
 from thinghistory.forwarding.errors import UnknownAggregatorError
-from thinghistory.forwarding.jobs import Job, Jobs
-from thinghistory.forwarding.playback import Playback, Player
+from thinghistory.forwarding.playback.jobs import Job, Jobs
+from thinghistory.forwarding.playback.playback import Playback, Player
 from thinghistory.forwarding.queue import DIRECTORY, Queue, open_queues, queue_names
 from thinghistory.forwarding.sources import check_sources
 from thinghistory.forwarding.status import noted, retire

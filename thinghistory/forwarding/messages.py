@@ -13,8 +13,8 @@ from xml.parsers import expat
 import attrs
 import orjson
 
-from thinghistory.core import values
-from thinghistory.core.batch import jsonable
+from thinghistory.core.columnar import values
+from thinghistory.core.entries.batch import jsonable
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 
 LARGEST = values.MAX_BYTES

@@ -16,11 +16,11 @@ from urllib.parse import quote, unquote
 import attrs
 import numpy as np
 
-from thinghistory.core.batch import HistoryBatch
+from thinghistory.core.columnar.values import MAX_BYTES
+from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.errors import StorageError
+from thinghistory.core.ingest.rows import Rows
 from thinghistory.core.parameters import checked_count
-from thinghistory.core.rows import Rows
-from thinghistory.core.values import MAX_BYTES
 from thinghistory.recording.clock import ManualClock
 from thinghistory.recording.consumer import Consumer
 from thinghistory.recording.recorder import Recorder

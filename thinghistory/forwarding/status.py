@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from thinghistory.core.errors import StorageError, UnknownTokenError
-from thinghistory.disk.reading import retried
-from thinghistory.forwarding.progress import Progress
+from thinghistory.disk.follower import retried
 from thinghistory.forwarding.queue import DIRECTORY, Queue, queue_names
+from thinghistory.forwarding.sending.progress import Progress
 from thinghistory.recording.recorder import Recorder
 
 _RETIRED = "it is no longer configured: its messages wait for an aggregator of this name"

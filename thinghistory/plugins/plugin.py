@@ -6,7 +6,7 @@ from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from thinghistory.core.errors import InvalidValueError, ThingHistoryError
-from thinghistory.core.hints import nearest
+from thinghistory.core.messages import nearest
 from thinghistory.plugins.settings import Settings
 
 if TYPE_CHECKING:

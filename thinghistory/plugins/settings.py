@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.hints import nearest
-from thinghistory.core.times import SECOND, Duration, duration_ns
+from thinghistory.core.messages import nearest
+from thinghistory.core.time.instants import SECOND, Duration, duration_ns
 
 _REQUIRED: Any = object()
 _KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list"}

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from thinghistory.core.errors import InvalidValueError, ThingHistoryError
-from thinghistory.plugins.hiding import Secrets
 from thinghistory.plugins.plugin import Plugin
+from thinghistory.plugins.redaction import Redactor
 from thinghistory.plugins.settings import Settings
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ STEADY = 10.0  # seconds without a failure, after which a plug-in counts as work
 class Supervisor:
     def __init__(self, kind: type[Plugin], recorder: Recorder, settings: Settings) -> None:
         self.name = settings.name
-        self._secrets = Secrets(settings)
+        self._secrets = Redactor(settings)
         try:
             self.plugin = kind(recorder, settings)
         except ThingHistoryError:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from thinghistory import Recorder
 
 
-class System(Plugin):
+class SystemPlugin(Plugin):
     def __init__(self, recorder: Recorder, settings: Settings) -> None:
         super().__init__(recorder, settings)
         settings.only("thing", "interval", "disk")

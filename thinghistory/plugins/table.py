@@ -13,7 +13,7 @@ from sqlalchemy import bindparam, text
 from sqlalchemy.types import NullType
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
-from thinghistory.formats.integers import whole_or_text
+from thinghistory.formats.numbers.integers import whole_or_text
 from thinghistory.plugins.plugin import Plugin
 from thinghistory.plugins.settings import Settings
 from thinghistory.store.update_table import UpdateEvent, UpdateTable
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from thinghistory import Recorder, Thing
 
 
-class Table(Plugin):
+class TablePlugin(Plugin):
     def __init__(self, recorder: Recorder, settings: Settings) -> None:
         super().__init__(recorder, settings)
         needed = "url", "update_table_name", "primary_id_column", "single_item_sql"

@@ -4,7 +4,7 @@ import time
 from typing import Protocol
 from weakref import WeakSet
 
-from thinghistory.core.times import Duration, Instant, checked_ns, duration_ns, instant_ns
+from thinghistory.core.time.instants import Duration, Instant, checked_ns, duration_ns, instant_ns
 
 
 class SystemClock:

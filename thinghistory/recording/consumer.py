@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from thinghistory.core import ops
-from thinghistory.core.batch import HistoryBatch
+from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.parameters import HistoryParameters, checked_count
-from thinghistory.core.times import Duration
-from thinghistory.recording.engine import Engine
+from thinghistory.core.time.instants import Duration
+from thinghistory.recording.engines.live import Engine
 from thinghistory.recording.polling import Poll, move, using, waiting
 from thinghistory.recording.status import describe
 

@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 from thinghistory.core.errors import ClosedError, DrainTimeoutError, InvalidValueError
 from thinghistory.core.parameters import HistoryParameters, HistoryStoreParameters
-from thinghistory.disk import system
-from thinghistory.disk.files import storage_errors
+from thinghistory.disk.files import system
+from thinghistory.disk.files.directory import storage_errors
 from thinghistory.recording.pump import Pump
-from thinghistory.store.own_store import OwnStore
+from thinghistory.store.mirroring.own_store import OwnStore
 
 if TYPE_CHECKING:
     from thinghistory import Consumer, HistoryBatch
     from thinghistory.store.history_store import HistoryStore
-    from thinghistory.store.mirror import Mirror
+    from thinghistory.store.mirroring.mirror import Mirror
 
 log = logging.getLogger("thinghistory")
 
@@ -63,17 +63,17 @@ class Mirrors:
             if parameters.history_store_parameters:
                 raise InvalidValueError("give either store or history_store_parameters, not both")
         elif parameters.maintain_history_store:
-            self._check_wishes(_wishes(parameters))
+            self._check_store_options(_store_options(parameters))
 
-    def _check_wishes(self, wishes: HistoryStoreParameters) -> None:
+    def _check_store_options(self, store_options: HistoryStoreParameters) -> None:
+        from thinghistory.store.databases.urls import open_database, replica_urls
         from thinghistory.store.update_table import checked_name
-        from thinghistory.store.urls import open_database, replica_urls
 
-        url = self._url(wishes)
-        for each in [url, *replica_urls(url, wishes.replicas)]:
+        url = self._url(store_options)
+        for each in [url, *replica_urls(url, store_options.replicas)]:
             open_database(each).close()  # connects to nothing, but finds a missing driver
-        if wishes.update_table_name is not None:
-            checked_name(wishes.update_table_name, "update_table_name")
+        if store_options.update_table_name is not None:
+            checked_name(store_options.update_table_name, "update_table_name")
 
     def prepare(self, parameters: HistoryParameters, store: object, identity: str) -> None:
         if store is not None:
@@ -161,7 +161,7 @@ class Mirrors:
         idle = "it waits for register(..., store=...) to give its store again"
         status = pump.status() if pump else {"sent": 0, "failures": 0, "error": idle}
         uses_sql = self._stores and consumer not in self._own
-        store = self._stores.get(self._url(_wishes(consumer.parameters))) if uses_sql else None
+        store = self._stores.get(self._url(_store_options(consumer.parameters))) if uses_sql else None
         return status | {"replicas": store.status(token)["replicas"] if store else []}
 
     def close(self) -> None:
@@ -182,21 +182,21 @@ class Mirrors:
         if pump := self._pumps.pop(token, None):
             pump.stop()
 
-    def _url(self, wishes: HistoryStoreParameters) -> Any:
-        from thinghistory.store.urls import parse_url
+    def _url(self, store_options: HistoryStoreParameters) -> Any:
+        from thinghistory.store.databases.urls import parse_url
 
-        return parse_url(wishes.url or self._default)
+        return parse_url(store_options.url or self._default)
 
-    def _open(self, wishes: HistoryStoreParameters) -> HistoryStore:
+    def _open(self, store_options: HistoryStoreParameters) -> HistoryStore:
         from thinghistory.store.history_store import HistoryStore
 
-        url = self._url(wishes)
+        url = self._url(store_options)
         with self._opening.setdefault(url, threading.Lock()):
             if url not in self._stores:
                 if self._closed:
                     raise ClosedError("the recorder has been closed")
                 self._stores[url] = HistoryStore(
-                    wishes.url or self._default,
+                    store_options.url or self._default,
                     node=self._node,
                     read_only=self._read_only,
                     now_ns=self._now_ns,
@@ -204,13 +204,13 @@ class Mirrors:
             return self._stores[url]
 
     def _mirror(self, consumer: Consumer, seeded: int = 0) -> Mirror:
-        from thinghistory.store.mirror import Mirror
+        from thinghistory.store.mirroring.mirror import Mirror
 
-        store = self._open(_wishes(consumer.parameters))
+        store = self._open(_store_options(consumer.parameters))
         return Mirror(store, consumer.token, consumer.id, consumer.parameters, seeded)
 
 
-def _wishes(parameters: HistoryParameters) -> HistoryStoreParameters:
+def _store_options(parameters: HistoryParameters) -> HistoryStoreParameters:
     return parameters.history_store_parameters or HistoryStoreParameters()
 
 

@@ -9,15 +9,15 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from thinghistory.core import ops
-from thinghistory.core.batch import HistoryBatch
-from thinghistory.core.entries import Entries
+from thinghistory.core.columnar.table import Array
+from thinghistory.core.delivery.ring import Parcel
+from thinghistory.core.entries.batch import HistoryBatch
+from thinghistory.core.entries.entries import Entries
 from thinghistory.core.errors import ClosedError
 from thinghistory.core.parameters import checked_count
 from thinghistory.core.registry import Registration
-from thinghistory.core.ring import Parcel
-from thinghistory.core.table import Array
-from thinghistory.core.times import SECOND, Duration, duration_ns, span_ns, zone
-from thinghistory.recording.engine import Engine
+from thinghistory.core.time.instants import SECOND, Duration, duration_ns, span_ns, zone
+from thinghistory.recording.engines.live import Engine
 
 _NO_SEQUENCES = np.empty(0, np.int64)
 

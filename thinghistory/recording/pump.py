@@ -9,7 +9,7 @@ from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from thinghistory.core.errors import ClosedError, UnknownTokenError
-from thinghistory.store.worker import Worker
+from thinghistory.store.retry_loop import RetryLoop
 
 if TYPE_CHECKING:
     from thinghistory import Consumer, HistoryBatch
@@ -46,7 +46,7 @@ class Pump:
         self._sent = 0
         self._tended = False
         self._in_use = ExitStack()
-        self._worker = Worker(name, self._step, consumer._wake)
+        self._worker = RetryLoop(name, self._step, consumer._wake)
 
     def start(self) -> None:
         """Begins at the first entry that is not cleared."""

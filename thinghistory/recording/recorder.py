@@ -8,24 +8,34 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from thinghistory.core import entries, ops, query
-from thinghistory.core.batch import HistoryBatch
+from thinghistory.core import ops
 from thinghistory.core.catalog import Draft
-from thinghistory.core.columns import sheets_of
+from thinghistory.core.entries import entries, query
+from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
+from thinghistory.core.ingest.extend import sheets_of
+from thinghistory.core.ingest.rows import Rows
 from thinghistory.core.names import checked_name, checked_patterns
 from thinghistory.core.parameters import HistoryParameters, checked_count
-from thinghistory.core.recipe import Recipe
-from thinghistory.core.rows import Rows
-from thinghistory.core.times import EARLIEST, LATEST, SECOND, Duration, Instant, duration_ns, instant_ns, zone
-from thinghistory.disk.reading import retried
+from thinghistory.core.time.instants import (
+    EARLIEST,
+    LATEST,
+    SECOND,
+    Duration,
+    Instant,
+    duration_ns,
+    instant_ns,
+    zone,
+)
+from thinghistory.core.windows.recipe import Recipe
+from thinghistory.disk.follower import retried
 from thinghistory.disk.storage import Storage
 from thinghistory.recording import registering
 from thinghistory.recording.clock import Clock, ManualClock, SystemClock
 from thinghistory.recording.consumer import Consumer
-from thinghistory.recording.engine import Engine
+from thinghistory.recording.engines.live import Engine
+from thinghistory.recording.engines.read_only import Observer
 from thinghistory.recording.mirroring import Mirrors
-from thinghistory.recording.observer import Observer
 from thinghistory.recording.status import status_of
 from thinghistory.recording.thing import Thing
 

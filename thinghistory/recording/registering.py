@@ -10,13 +10,13 @@ import attrs
 import numpy as np
 
 from thinghistory.core import ops
-from thinghistory.core.entries import Entries
+from thinghistory.core.backfill import Seeding
+from thinghistory.core.entries.entries import Entries
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.recipe import Recipe, computing_part
 from thinghistory.core.registry import Registration
-from thinghistory.core.seeding import Seeding
-from thinghistory.recording.engine import Engine
+from thinghistory.core.windows.recipe import Recipe, computing_part
+from thinghistory.recording.engines.live import Engine
 
 
 def checked_parameters(parameters: HistoryParameters | None) -> HistoryParameters:

@@ -4,11 +4,11 @@ from typing import Any
 
 import attrs
 
+from thinghistory.core.delivery.window_feed import WindowFeed
 from thinghistory.core.registry import Registration
-from thinghistory.core.times import SECOND, to_datetime
-from thinghistory.core.window_feed import WindowFeed
-from thinghistory.recording.engine import Engine
-from thinghistory.recording.observer import Observer
+from thinghistory.core.time.instants import SECOND, to_datetime
+from thinghistory.recording.engines.live import Engine
+from thinghistory.recording.engines.read_only import Observer
 
 
 def status_of(engine: Engine) -> dict[str, Any]:

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thinghistory.core import records, values
 from thinghistory.core.catalog import Draft
+from thinghistory.core.columnar import values
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
+from thinghistory.core.ingest import records
+from thinghistory.core.ingest.packers import Checked, Packer, checked_packer, never, packer
+from thinghistory.core.ingest.rows import Rows
 from thinghistory.core.names import checked_name
-from thinghistory.core.packers import Checked, Packer, checked_packer, never, packer
-from thinghistory.core.rows import Rows
-from thinghistory.core.times import Instant, checked_ns, instant_ns
-from thinghistory.recording.engine import Engine
+from thinghistory.core.time.instants import Instant, checked_ns, instant_ns
+from thinghistory.recording.engines.live import Engine
 
 if TYPE_CHECKING:
     from thinghistory.recording.recorder import Recorder

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from thinghistory.core.hints import needs_extra
+from thinghistory.core.messages import needs_extra
 
 with needs_extra("server", "the service"):
     for _package in "fastapi", "uvicorn", "yaml", "prometheus_client", "plotly":

@@ -7,18 +7,11 @@ from importlib.metadata import version
 from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from thinghistory.server import (
-    consumer_routes,
-    forwarding_routes,
-    problems,
-    read_routes,
-    rpc_routes,
-    status_routes,
-    write_routes,
-)
-from thinghistory.server.queries import PlainQueries
+from thinghistory.server.routes import consumers, forwarding, reading, rpc, status, writing
+from thinghistory.server.routes.store_limit import StoreLimit
 from thinghistory.server.service import Service
-from thinghistory.server.turns import StoreTurns
+from thinghistory.server.transport import problems
+from thinghistory.server.transport.queries import PlainQueries
 
 
 def create_app(service: Service) -> FastAPI:
@@ -32,11 +25,11 @@ def create_app(service: Service) -> FastAPI:
         exception_handlers=dict.fromkeys(problems.KINDS, problems.answer),
     )
     app.state.service, app.state.stopping = service, asyncio.Event()
-    app.state.store_turns = StoreTurns()
+    app.state.store_limit = StoreLimit()
     app.add_middleware(_DirectWrites)
     app.add_middleware(PlainQueries)
     app.add_middleware(_Counting, answers=service.answers)
-    for routes in write_routes, consumer_routes, forwarding_routes, read_routes, rpc_routes, status_routes:
+    for routes in writing, consumers, forwarding, reading, rpc, status:
         app.include_router(routes.router)
     return app
 
@@ -48,7 +41,7 @@ class _DirectWrites:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["method"] != "POST" or not (route := write_routes.BY_PATH.get(scope["path"])):
+        if scope["method"] != "POST" or not (route := writing.BY_PATH.get(scope["path"])):
             return await self._app(scope, receive, send)
         request = Request(scope, receive)
         try:

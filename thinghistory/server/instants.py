@@ -7,7 +7,7 @@ from datetime import tzinfo
 import numpy as np
 
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.times import LIMIT_SECONDS, checked_ns, duration_ns, instant_ns, written_ns
+from thinghistory.core.time.instants import LIMIT_SECONDS, checked_ns, duration_ns, instant_ns, written_ns
 
 _BASIC_DATE = re.compile(r"(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9]")  # as epoch seconds, a day of 1970
 

@@ -11,8 +11,8 @@ import uvicorn
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.server.app import create_app
-from thinghistory.server.connections import Connection
 from thinghistory.server.service import Service
+from thinghistory.server.transport.connections import Connection
 
 GRACE_SECONDS = 10
 

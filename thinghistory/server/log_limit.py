@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from thinghistory.forwarding.playback import trace
+from thinghistory.forwarding.playback.playback import trace
 
 MOST_ALIKE = 10
 PERIOD = 3600.0  # seconds

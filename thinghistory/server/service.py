@@ -11,9 +11,9 @@ from thinghistory.forwarding import Forwarder
 from thinghistory.forwarding.sources import check_sources
 from thinghistory.plugins import Supervisor
 from thinghistory.recording.recorder import Recorder
-from thinghistory.server.committer import Committer
-from thinghistory.server.config import Config
+from thinghistory.server.config.config import Config
 from thinghistory.server.housekeeping import Housekeeper
+from thinghistory.server.intake.committer import Committer
 from thinghistory.server.tokens import Keyring, main_token
 from thinghistory.server.waiting_room import WaitingRoom
 

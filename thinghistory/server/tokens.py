@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.disk import system
+from thinghistory.disk.files import system
 
 VARIABLE = "THINGHISTORY_TOKEN"
 FILE = "token"

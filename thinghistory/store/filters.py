@@ -15,7 +15,7 @@ from sqlalchemy.types import NullType
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.store import documents
-from thinghistory.store.database import Database, Field, Sql, pages
+from thinghistory.store.databases.database import Database, Field, Sql, pages
 from thinghistory.store.records import LABELS
 from thinghistory.store.schema import ORDER, events, histories
 

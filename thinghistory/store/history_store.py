@@ -10,18 +10,18 @@ from sqlalchemy import func, select, true
 
 from thinghistory.core import checks
 from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError
-from thinghistory.core.times import LATEST, Duration, Instant, duration_ns, instant_ns
+from thinghistory.core.time.instants import LATEST, Duration, Instant, duration_ns, instant_ns
 from thinghistory.store import documents, querying, reading, removal, schema, writing
-from thinghistory.store.database import Sql
+from thinghistory.store.databases.database import Sql
+from thinghistory.store.databases.urls import Location, open_database, parse_url, replica_urls
 from thinghistory.store.digests import catalog
 from thinghistory.store.digests.run import Run
 from thinghistory.store.filters import Filter, history_condition
 from thinghistory.store.moments import moment, rank
 from thinghistory.store.records import Event, History, Label, checked_labels, history_id
 from thinghistory.store.replication import Replica
+from thinghistory.store.retry_loop import log
 from thinghistory.store.schema import histories
-from thinghistory.store.urls import Location, open_database, parse_url, replica_urls
-from thinghistory.store.worker import log
 
 CLOSING_SECONDS = 5.0
 

@@ -27,10 +27,10 @@ from sqlalchemy import (
     select,
 )
 
-from thinghistory.core.batch import jsonable
-from thinghistory.core.times import to_texts, zone
+from thinghistory.core.entries.batch import jsonable
+from thinghistory.core.time.instants import to_texts, zone
 from thinghistory.store import documents, schema
-from thinghistory.store.database import Record, Sql
+from thinghistory.store.databases.database import Record, Sql
 from thinghistory.store.history_store import HistoryStore
 from thinghistory.store.records import event_id
 from thinghistory.store.schema import Int, events, histories

@@ -9,7 +9,7 @@ from sqlalchemy.exc import StatementError
 
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.store.database import Database
+from thinghistory.store.databases.database import Database
 
 
 def run(database: Database, sql: object, parameters: object) -> list[dict[str, Any]]:

@@ -6,9 +6,9 @@ from typing import Any, overload
 
 from sqlalchemy import Select, Text, cast, select, tuple_
 
-from thinghistory.core.times import to_datetime
+from thinghistory.core.time.instants import to_datetime
 from thinghistory.store import documents
-from thinghistory.store.database import Database, Record, Sql
+from thinghistory.store.databases.database import Database, Record, Sql
 from thinghistory.store.moments import moment
 from thinghistory.store.records import Event, History, event_id, event_place
 from thinghistory.store.schema import ORDER, events, histories

@@ -10,7 +10,7 @@ import attrs
 
 from thinghistory.core.checks import brief
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.times import to_datetime
+from thinghistory.core.time.instants import to_datetime
 from thinghistory.store import documents
 
 Label = str | int | float | bool

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from sqlalchemy import BigInteger, Connection, bindparam, case, func, literal, or_, select
 
 from thinghistory.store import update_table, writing
-from thinghistory.store.database import PAGE, Database, Sql, pairs
+from thinghistory.store.databases.database import PAGE, Database, Sql, pairs
 from thinghistory.store.digests import catalog
 from thinghistory.store.digests.run import Run
 from thinghistory.store.moments import moment

@@ -14,11 +14,11 @@ import attrs
 from sqlalchemy import URL, Connection, Table, Text, cast, func, or_, select
 
 from thinghistory.store import documents, removal, schema, writing
-from thinghistory.store.database import PAGE, Database, Record, Sql, pages, shown
+from thinghistory.store.databases.database import PAGE, Database, Record, Sql, pages, shown
+from thinghistory.store.databases.urls import open_database
 from thinghistory.store.moments import moments
+from thinghistory.store.retry_loop import RetryLoop
 from thinghistory.store.schema import cursors, deletions, events, histories
-from thinghistory.store.urls import open_database
-from thinghistory.store.worker import Worker
 
 LINGER = 0.2
 _SETTINGS = ("consumer", "thing", "node", "max_count", "max_age")
@@ -66,7 +66,7 @@ class Replica:
         self._calls = 0
         self._answered = -1
         self._changed = threading.Event()
-        self._worker = Worker(f"the replica {shown(url)}", self._step, self._changed.set)
+        self._worker = RetryLoop(f"the replica {shown(url)}", self._step, self._changed.set)
         self._worker.start()
 
     def notify(self) -> None:

@@ -23,7 +23,7 @@ from sqlalchemy.schema import CreateTable
 from sqlalchemy.types import UserDefinedType
 
 from thinghistory.core.errors import InvalidValueError, StorageError
-from thinghistory.store.database import Database
+from thinghistory.store.databases.database import Database
 
 LONGEST_NAME = 63
 VERSION = 1

@@ -27,12 +27,12 @@ from sqlalchemy.sql.expression import TableClause
 
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.hints import nearest
+from thinghistory.core.messages import nearest
 from thinghistory.store import documents
-from thinghistory.store.database import PAGE, Database, Sql, quote
+from thinghistory.store.databases.database import PAGE, Database, Sql, quote
+from thinghistory.store.databases.urls import Location, open_database, parse_url
 from thinghistory.store.records import event_id, number_for
 from thinghistory.store.schema import Int, events, histories, short_enough
-from thinghistory.store.urls import Location, open_database, parse_url
 
 _COLUMNS = ("id", "event_type", "item_key", "timestamp")
 

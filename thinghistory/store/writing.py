@@ -11,7 +11,7 @@ import attrs
 from sqlalchemy import Connection, bindparam, case, func, select
 
 from thinghistory.store import documents
-from thinghistory.store.database import Database, Sql
+from thinghistory.store.databases.database import Database, Sql
 from thinghistory.store.records import LABELS, Label, history_id
 from thinghistory.store.schema import events, histories
 

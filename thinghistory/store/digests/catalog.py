@@ -9,9 +9,9 @@ from sqlalchemy import Connection, inspect, select
 
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.hints import nearest
+from thinghistory.core.messages import nearest
 from thinghistory.store import documents
-from thinghistory.store.database import Database
+from thinghistory.store.databases.database import Database
 from thinghistory.store.digests.definition import SCHEDULE, Definition, check_schedule, parse
 from thinghistory.store.digests.tables import Tables
 from thinghistory.store.moments import moment

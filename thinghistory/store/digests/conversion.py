@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from thinghistory.store.database import fold
+from thinghistory.store.databases.database import fold
 from thinghistory.store.digests.definition import Column
 from thinghistory.store.moments import moment
 

@@ -10,7 +10,7 @@ from sqlalchemy.dialects.postgresql.base import RESERVED_WORDS
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.store import documents, filters
-from thinghistory.store.database import Database
+from thinghistory.store.databases.database import Database
 from thinghistory.store.records import LABELS
 from thinghistory.store.schema import events, short_enough
 

@@ -16,7 +16,7 @@ from sqlalchemy import Connection, FromClause, Select, func, select
 from sqlalchemy.exc import OperationalError
 
 from thinghistory.store import filters
-from thinghistory.store.database import PAGE, Database, Sql, pairs
+from thinghistory.store.databases.database import PAGE, Database, Sql, pairs
 from thinghistory.store.digests.definition import Column, Definition
 from thinghistory.store.digests.scopes import scopes, within
 from thinghistory.store.digests.summary import START, Summary, earlier, later

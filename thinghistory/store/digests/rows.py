@@ -10,7 +10,7 @@ import attrs
 import orjson
 from sqlalchemy import Connection, Table, Text, and_, case, cast, select
 
-from thinghistory.store.database import Database, Sql, quote
+from thinghistory.store.databases.database import Database, Sql, quote
 from thinghistory.store.digests.conversion import UnfitError, converter
 from thinghistory.store.digests.definition import Column
 from thinghistory.store.digests.plan import Plan
@@ -54,7 +54,7 @@ class Digested:
         self.scope = Scope(self.hid, self.settled.until) if self.settled else Scope(self.hid)
 
 
-class Rows:
+class DigestRows:
     def __init__(self, database: Database, connection: Connection, tables: Tables) -> None:
         self._database = database
         self._connection = connection

@@ -13,10 +13,10 @@ import attrs
 from sqlalchemy import Connection, Select, literal_column, not_, select, true
 
 from thinghistory.store import filters, writing
-from thinghistory.store.database import Database, Sql, pages, pairs
+from thinghistory.store.databases.database import Database, Sql, pages, pairs
 from thinghistory.store.digests.catalog import Digest
 from thinghistory.store.digests.plan import Change, Plan
-from thinghistory.store.digests.rows import Digested, Rows
+from thinghistory.store.digests.rows import Digested, DigestRows
 from thinghistory.store.digests.scopes import AFTER_ALL, BEFORE_ALL, Scope, scopes, set_scopes
 from thinghistory.store.digests.summary import START, Settled, Summary, earlier, place_of
 from thinghistory.store.schema import chosen, digests, events, histories
@@ -33,7 +33,7 @@ class Run:
         self._tables = digest.tables
         self._definition = definition = digest.definition
         self._mark = digest.mark
-        self._rows = Rows(database, connection, digest.tables)
+        self._rows = DigestRows(database, connection, digest.tables)
         self._wanted: Sql = (
             true() if definition.filter is None else filters.history_condition(database, definition.filter)
         )

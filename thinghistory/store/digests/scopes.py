@@ -6,7 +6,7 @@ import attrs
 import sqlalchemy as sa
 from sqlalchemy import Connection, FromClause
 
-from thinghistory.store.database import Database, Sql
+from thinghistory.store.databases.database import Database, Sql
 from thinghistory.store.digests.summary import Place
 from thinghistory.store.moments import moments
 from thinghistory.store.schema import Int, Moment, refill

@@ -9,7 +9,7 @@ from sqlalchemy import column, select, table
 from sqlalchemy.sql.elements import quoted_name
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.store.database import PAGE, Database
+from thinghistory.store.databases.database import PAGE, Database
 from thinghistory.store.digests import catalog
 from thinghistory.store.digests.definition import view_names
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.store.database import Database, quote
+from thinghistory.store.databases.database import Database, quote
 from thinghistory.store.digests.definition import Column, Definition, view_names
 from thinghistory.store.schema import Int, Moment, short_enough
 

@@ -1,0 +1,1 @@
+"""Values, samples and blocks as numpy columns, and the sorting and grouping that works on them."""

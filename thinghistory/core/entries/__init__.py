@@ -1,0 +1,1 @@
+"""Entries, the results that callers get: how they are built, read from the history and converted."""

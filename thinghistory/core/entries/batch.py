@@ -1,0 +1,254 @@
+"""Entries as callers get them: a batch holds columns, and makes objects, arrays or JSON when asked."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from itertools import chain, repeat
+from math import isfinite
+from typing import TYPE_CHECKING, Any, overload
+
+import attrs
+import numpy as np
+import orjson
+
+from thinghistory.core.catalog import Catalog
+from thinghistory.core.columnar.table import Array, ranks
+from thinghistory.core.entries import keys
+from thinghistory.core.entries.entries import INITIAL, NO_ENTRIES, PARTIAL, REVISED, Entries
+from thinghistory.core.messages import needs_extra
+from thinghistory.core.time.instants import to_datetime, to_text, to_texts
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+
+_FLAGS = {"initial": INITIAL, "revised": REVISED, "partial": PARTIAL}
+_AT_ONCE = 1024  # entries made into objects: more would only fill the processor's cache
+
+
+@attrs.define(repr=False, weakref_slot=False)
+class HistoryEntry:
+    """One thing's values in one window, or in one update."""
+
+    sequence: int
+    thing: str
+    time_ns: int
+    end_ns: int
+    values: dict[str, Any]
+    _flags: int = 0
+    _zone: tzinfo = attrs.field(default=UTC, eq=False)
+
+    @property
+    def time(self) -> datetime:
+        return to_datetime(self.time_ns, self._zone)
+
+    @property
+    def end(self) -> datetime:
+        return to_datetime(self.end_ns, self._zone)
+
+    @property
+    def initial(self) -> bool:
+        return bool(self._flags & INITIAL)
+
+    @property
+    def revised(self) -> bool:
+        return bool(self._flags & REVISED)
+
+    @property
+    def partial(self) -> bool:
+        return bool(self._flags & PARTIAL)
+
+    def to_json(self) -> dict[str, Any]:
+        """The entry's JSON form, as a dict."""
+        times = to_text(self.time_ns, self._zone), to_text(self.end_ns, self._zone)
+        return _json_form(self.sequence, self.thing, *times, jsonable(self.values), self._flags)
+
+    def __repr__(self) -> str:
+        flags = "".join(f", {name}" for name, flag in _FLAGS.items() if self._flags & flag)
+        time = to_text(self.time_ns, self._zone)
+        return f"<HistoryEntry {self.sequence}: {self.thing!r}, {time}, {self.values}{flags}>"
+
+
+def _json_form(
+    sequence: int, thing: str, time: str, end: str, values: dict[str, Any], flags: int
+) -> dict[str, Any]:
+    form = {"sequence": sequence, "thing": thing, "time": time, "end": end, "values": values}
+    return form | {name: True for name, flag in _FLAGS.items() if flags & flag} if flags else form
+
+
+def jsonable(value: Any) -> Any:
+    """A value as JSON has it: a non-finite float is null, and bytes are base64."""
+    if isinstance(value, dict):
+        return {
+            key if isinstance(key, str) else str(jsonable(key)): jsonable(each) for key, each in value.items()
+        }
+    if isinstance(value, list):
+        return [jsonable(each) for each in value]
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
+    return None if isinstance(value, float) and not isfinite(value) else value
+
+
+@attrs.frozen(eq=False, repr=False)
+class HistoryBatch(Sequence[HistoryEntry]):
+    """A sequence of entries. `pending` counts the closed entries still to be read, and `lost` the dropped
+    ones that the call passed over."""
+
+    _entries: Entries = NO_ENTRIES
+    sequences: Array = attrs.Factory(lambda: np.empty(0, np.int64))
+    _catalog: Catalog = attrs.Factory(Catalog)
+    zone: tzinfo = UTC
+    pending: int = 0
+    lost: int = 0
+
+    @classmethod
+    def counted(cls, entries: Entries, after: int, catalog: Catalog, zone: tzinfo) -> HistoryBatch:
+        """Entries that belong to no consumer, numbered on from `after`."""
+        return cls(entries, np.arange(after + 1, after + 1 + len(entries)), catalog, zone)
+
+    @classmethod
+    def concat(cls, batches: Iterable[HistoryBatch]) -> HistoryBatch:
+        """Joins batches that came from one recorder."""
+        parts = list(batches) or [cls()]
+        last = next((part for part in reversed(parts) if part), parts[-1])
+        entries = Entries.concat([part._entries for part in parts])
+        sequences = np.concatenate([part.sequences for part in parts])
+        return cls(
+            entries, sequences, last._catalog, last.zone, parts[-1].pending, sum(p.lost for p in parts)
+        )
+
+    def __len__(self) -> int:
+        return len(self.sequences)
+
+    @overload
+    def __getitem__(self, index: int) -> HistoryEntry: ...
+    @overload
+    def __getitem__(self, index: slice | Array) -> HistoryBatch: ...
+    def __getitem__(self, index: int | slice | Array) -> HistoryEntry | HistoryBatch:
+        if isinstance(index, slice):
+            rows = range(len(self))[index]
+            index = slice(rows.start, rows.stop) if rows and rows.step == 1 else np.array(rows, np.int64)
+        elif not isinstance(index, np.ndarray):
+            row = range(len(self))[index]
+            return next(iter(self[row : row + 1]))
+        return attrs.evolve(self, entries=self._entries[index], sequences=self.sequences[index])
+
+    def __iter__(self) -> Iterator[HistoryEntry]:
+        return chain.from_iterable(map(HistoryBatch._objects, self._parts()))
+
+    def _objects(self) -> Iterator[HistoryEntry]:
+        rows, values = self._entries.rows, keys.dicts(self._entries, self._catalog)
+        columns = (each.tolist() for each in (self.sequences, self.things, rows.start, rows.end))
+        return map(HistoryEntry, *columns, values, rows.flags.tolist(), repeat(self.zone))
+
+    def _parts(self) -> Iterator[HistoryBatch]:
+        return (self[at : at + _AT_ONCE] for at in range(0, len(self), _AT_ONCE))
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == list(other) if isinstance(other, HistoryBatch | list | tuple) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"<HistoryBatch of {len(self)} entries, pending={self.pending}, lost={self.lost}>"
+
+    @property
+    def things(self) -> Array:
+        ids, inverse = ranks(self._entries.rows.thing)
+        names: Array = np.array([self._catalog.thing_names[thing] for thing in ids.tolist()], object)
+        return np.asarray(names[inverse])
+
+    @property
+    def times_ns(self) -> Array:
+        return self._entries.rows.start.copy()
+
+    @property
+    def ends_ns(self) -> Array:
+        return self._entries.rows.end.copy()
+
+    @property
+    def initial(self) -> Array:
+        return np.asarray(self._entries.rows.flags & INITIAL != 0)
+
+    @property
+    def revised(self) -> Array:
+        return np.asarray(self._entries.rows.flags & REVISED != 0)
+
+    @property
+    def partial(self) -> Array:
+        return np.asarray(self._entries.rows.flags & PARTIAL != 0)
+
+    def to_numpy(self) -> dict[str, Array]:
+        """`thing`, `time` (UTC) and an array for each key, masked where an entry lacks the key. Text and
+        mixed types are objects. A property named `thing` or `time` is in brackets."""
+        columns = {"thing": self.things, "time": self.times_ns.view("datetime64[ns]")}
+        for key, column in keys.arrays(self._entries, self._catalog):
+            columns[f"[{key}]" if key.strip("[]") in ("thing", "time") else key] = column
+        return columns
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """`to_numpy` as a frame. Ints and bools with gaps get pandas' nullable types, and so stay exact."""
+        with needs_extra("frames", "to_pandas"):
+            import pandas
+
+        def series(column: Array) -> Any:
+            if not np.ma.isMaskedArray(column) or column.dtype.kind not in "iub":
+                return column
+            nullable = pandas.arrays.BooleanArray if column.dtype.kind == "b" else pandas.arrays.IntegerArray
+            return nullable(np.asarray(column), np.ma.getmaskarray(column))
+
+        frame = pandas.DataFrame({key: series(column) for key, column in self.to_numpy().items()})
+        return frame.assign(time=frame["time"].dt.tz_localize(UTC).dt.tz_convert(self.zone))
+
+    def to_arrow(self) -> pyarrow.Table:
+        """`to_numpy` as a table. Arrow has no column of mixed types: unless one type holds all of a key's
+        values exactly, it has their JSON."""
+        with needs_extra("frames", "to_arrow"):
+            import pyarrow
+
+        def array(column: Array) -> Any:
+            if column.dtype != object:
+                return pyarrow.array(column)
+            cells = column.tolist()
+            types = set(map(type, cells)) - {type(None)}
+            if types in ({str}, {bytes}, {bool}) or types <= {int, float}:
+                with suppress(OverflowError, pyarrow.ArrowInvalid):  # it refuses to round an int
+                    return pyarrow.array(cells)
+            return pyarrow.array([None if c is None else orjson.dumps(jsonable(c)).decode() for c in cells])
+
+        columns = {key: array(column) for key, column in self.to_numpy().items()}
+        columns["thing"] = columns["thing"].cast(pyarrow.string())
+        columns["time"] = columns["time"].cast(pyarrow.timestamp("ns", self.zone))
+        return pyarrow.table(columns)
+
+    def iter_values(self) -> Iterator[dict[str, Any]]:
+        """Each entry's `values`, without making the entries."""
+        return chain.from_iterable(keys.dicts(part._entries, self._catalog) for part in self._parts())
+
+    def values_json(self) -> list[str]:
+        """Each entry's `values` as JSON text."""
+        dicts = (
+            each for part in self._parts() for each in keys.dicts(part._entries, self._catalog, jsonable)
+        )
+        return list(map(bytes.decode, map(orjson.dumps, dicts)))
+
+    def json_entries(self, **extra: Any) -> list[bytes]:
+        """Each entry's JSON form in UTF-8, with any further fields."""
+        texts: list[bytes] = []
+        for part in self._parts():
+            rows = part._entries.rows
+            times = to_texts(np.concatenate([rows.start, rows.end]), self.zone).reshape(2, -1).tolist()
+            values = keys.dicts(part._entries, self._catalog, jsonable)
+            forms = map(
+                _json_form,
+                part.sequences.tolist(),
+                part.things.tolist(),
+                *times,
+                values,
+                rows.flags.tolist(),
+                strict=True,
+            )
+            texts += map(orjson.dumps, (form | extra for form in forms) if extra else forms)
+        return texts
+
+    def to_json_lines(self) -> str:
+        return b"\n".join([*self.json_entries(), b""]).decode()

@@ -1,0 +1,1 @@
+"""Checks what `set`, `update` and `extend` are given, and turns it into blocks."""

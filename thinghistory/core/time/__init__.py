@@ -1,0 +1,1 @@
+"""Instants, durations, zones and window bounds, all in int64 nanoseconds."""

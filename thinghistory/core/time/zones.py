@@ -1,0 +1,52 @@
+"""When a zone's clock changes, and which instants a reading of it stands for."""
+
+from datetime import datetime, timedelta, tzinfo
+from functools import lru_cache
+
+import numpy as np
+
+from thinghistory.core.columnar.table import Array
+from thinghistory.core.time.instants import DAY, SECOND, span_ns, to_datetime
+
+_YEAR = 365 * DAY
+
+
+def offset_at(tz: tzinfo, time: int) -> int:
+    return span_ns(to_datetime(time).astimezone(tz).utcoffset())
+
+
+@lru_cache(maxsize=1024)
+def instants_of(tz: tzinfo, reading: int) -> tuple[int, ...]:
+    """The instants at which the clock shows `reading`; for a skipped one, the clock change."""
+    face = datetime(1970, 1, 1, tzinfo=tz) + timedelta(microseconds=reading // 1000)
+    first, second = (reading - span_ns(face.replace(fold=fold).utcoffset()) for fold in (0, 1))
+    return (first, second) if first <= second else (_change_between(tz, second, first),)
+
+
+def _change_between(tz: tzinfo, before: int, after: int) -> int:
+    low, high, old = before // SECOND, after // SECOND, offset_at(tz, before)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if offset_at(tz, middle * SECOND) == old else (low, middle)
+    return high * SECOND
+
+
+@lru_cache(maxsize=2048)
+def _changes_in(tz: tzinfo, year: int) -> list[int]:
+    """`zoneinfo` does not list a zone's changes, so each day is probed."""
+    days = range(year * _YEAR, (year + 1) * _YEAR + 1, DAY)
+    offsets = [offset_at(tz, day) for day in days]
+    return [_change_between(tz, days[i], days[i + 1]) for i in range(365) if offsets[i] != offsets[i + 1]]
+
+
+def changes_between(tz: tzinfo, first: int, last: int) -> tuple[Array, Array]:
+    """The clock changes in at least that time, and the offsets before, between and after them."""
+    return _changes(tz, first // _YEAR, last // _YEAR)
+
+
+@lru_cache(maxsize=64)
+def _changes(tz: tzinfo, first_year: int, last_year: int) -> tuple[Array, Array]:
+    instants = [at for year in range(first_year, last_year + 1) for at in _changes_in(tz, year)]
+    return np.array(instants, np.int64), np.array(
+        [offset_at(tz, at) for at in [first_year * _YEAR, *instants]]
+    )

@@ -1,0 +1,1 @@
+"""The core's values as bytes: their stored names, msgpack and compression."""

@@ -1,0 +1,1 @@
+"""Numbered files of checksummed frames, and the system calls that write them."""

@@ -1,0 +1,1 @@
+"""The history in segment files, and its compaction."""

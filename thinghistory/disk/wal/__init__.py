@@ -1,0 +1,1 @@
+"""The write-ahead log: appending operations, and replaying them after a restart."""

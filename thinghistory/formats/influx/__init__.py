@@ -1,0 +1,1 @@
+"""Reads InfluxDB's line protocol and CSV exports."""

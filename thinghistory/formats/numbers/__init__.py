@@ -1,0 +1,1 @@
+"""Reads numbers and other values as people write them."""

@@ -1,0 +1,1 @@
+"""Writes entries as text tables, CSV and Parquet."""

@@ -1,0 +1,14 @@
+"""Lets an iterator work on its next item while the last one is used: Polars and numpy release the GIL."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+
+def prefetched[Item](items: Iterable[Item]) -> Iterator[Item]:
+    """The same items and errors in the same order. No item may be `None`."""
+    iterator = iter(items)
+    with ThreadPoolExecutor(1, "thinghistory-read") as thread:
+        coming = thread.submit(next, iterator, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, iterator, None)
+            yield item

@@ -1,0 +1,1 @@
+"""Reads CSV, workbooks and Parquet, and turns any table into rows."""

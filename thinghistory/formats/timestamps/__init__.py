@@ -1,0 +1,1 @@
+"""Finds a table's time columns, and reads them in any usual spelling and zone."""

@@ -1,0 +1,1 @@
+"""Plays the stores' events into an aggregator's queue."""

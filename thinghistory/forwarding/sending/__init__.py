@@ -1,0 +1,1 @@
+"""Batches an aggregator's messages and delivers them to its listener."""

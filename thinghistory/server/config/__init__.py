@@ -1,0 +1,1 @@
+"""The service's config: its YAML file and its settings."""

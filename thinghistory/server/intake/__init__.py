@@ -1,0 +1,1 @@
+"""Parses the bodies of writes, and commits them in groups."""

@@ -1,0 +1,1 @@
+"""HTTP itself: connections, bodies, query strings and error answers."""
