@@ -25,7 +25,7 @@ from benchmarks.workloads import (
     record_updates,
 )
 from thinghistory import HistoryParameters, Recorder
-from thinghistory.core.parameters import SUFFIXES
+from thinghistory.core.aggregates import AGGREGATES
 
 BYTEWAX = Path(__file__).parents[1] / ".venv-bytewax/bin/python"
 
@@ -202,7 +202,9 @@ def four_threads(recorder, stream):
 
 
 def every_aggregate(recorder, stream):
-    return record_updates(recorder, stream, attrs.evolve(STANDARD, compute=list(SUFFIXES)))
+    return record_updates(
+        recorder, stream, attrs.evolve(STANDARD, compute=[each.name for each in AGGREGATES])
+    )
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_no_one_sector_takes_both_copies_of_a_checkpoint_or_an_index(tmp_path):
             with Recorder(tmp_path, read_only=True) as recorder:
                 held = [entry.values["x"] for entry in recorder.read("a")]
                 assert held == [1, 2] or (path.name.startswith("history") and at == 0)
-                assert not recorder._engine.state.history.stored[0].unreadable
+                assert not recorder._engine._state.history.stored[0].unreadable
         path.write_bytes(data)
 
 

@@ -15,7 +15,7 @@ from thinghistory.core.idempotency import UsedKeys
 from thinghistory.disk import key_files
 from thinghistory.disk.checkpoint import Checkpoint
 from thinghistory.disk.files import directory
-from thinghistory.disk.history import segments
+from thinghistory.disk.history import compaction
 
 FREED_BELOW_WHAT_STAYS = """
 import sys, psutil
@@ -91,7 +91,7 @@ def test_a_stalled_consumers_files_are_merged(tmp_path):
             slow.get_thing_history(1, clear=True)
             checkpoint(recorder)
             assert len(list(tmp_path.glob("backlog-*"))) < 16
-        assert len(recorder._engine.state.registry.find("stalled").ring.parcels) < 12
+        assert len(recorder._engine._state.registry.find("stalled").ring.ranges) < 12
     assert verify(tmp_path).ok
     with Recorder(tmp_path) as recorder:
         assert delivered(recorder, "stalled") == (0, [(n, n) for n in range(1, 161)])
@@ -118,7 +118,7 @@ def test_a_registration_that_becomes_persistent_during_a_merge_keeps_its_entries
             recorder.thing("a").set("x", number, number)
             recorder.status()
             if number == 5:
-                making = Checkpoint(recorder._engine.storage, final=False)
+                making = Checkpoint(recorder._engine.storage, 0, 0, final=False)
                 recorder.register("a", HistoryParameters(persistent=True), token="t", replace=True)
                 making.write()
                 making.install()
@@ -147,14 +147,16 @@ def test_cached_indexes_are_bounded_by_bytes_and_go_with_their_files(tmp_path, m
 
 
 def test_a_read_opens_only_the_segments_of_its_time_beside_wrong_clocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(segments, "mergeable", lambda *_: 0)
+    monkeypatch.setattr(compaction, "mergeable", lambda *_: 0)
     with Recorder(tmp_path) as recorder:
         for day in range(20):
             for thing, start in ("unset", 0), ("right", 1.7e9), ("ahead", 6e9):
                 recorder.thing(thing).extend(start + 86_400 * day + np.arange(10), {"x": [day] * 10})
             checkpoint(recorder)
-    opened, read = set(), directory.Sealed.read
-    monkeypatch.setattr(directory.Sealed, "read", lambda file, *place: opened.add(file) or read(file, *place))
+    opened, read = set(), directory.SealedFile.read
+    monkeypatch.setattr(
+        directory.SealedFile, "read", lambda file, *place: opened.add(file) or read(file, *place)
+    )
     with Recorder(tmp_path) as recorder:
         found = recorder.read("*", start=1.7e9 + 86_400 * 7, end=1.7e9 + 86_400 * 8)
         assert ([entry.values["x"] for entry in found], len(opened)) == ([7] * 10, 1)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError
+from thinghistory.core.errors import InvalidValueError
 from thinghistory.files import file_history, staging
 from thinghistory.files.summary import summarize
 
@@ -130,7 +130,7 @@ def test_properties(save):
 
 
 def test_mistakes(save, tmp_path):
-    with pytest.raises(InvalidTypeError, match="no option 'thing_columns'; the nearest is 'thing_column'"):
+    with pytest.raises(InvalidValueError, match="no option 'thing_columns': did you mean 'thing_column'"):
         summarize(save(log([0], [1])), thing_columns=["a"])
     with pytest.raises(InvalidValueError, match="no row has both a time and a value"):
         summarize(save(log([0], [""])))

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import pytest
 
 from thinghistory import HistoryParameters
-from thinghistory.core.parameters import SUFFIXES
 
 SECOND = 10**9
+SUFFIXES = {"avg": ".Avg", "min": ".Min", "max": ".Max", "n": ".N", "sum": ".Sum", "std": ".Std"}
+SUFFIXES |= {"first": ".First", "time_avg": ".TimeAvg", "increase": ".Increase"}
 
 
 @dataclass

@@ -15,7 +15,7 @@ import pytest
 from tests.recorder.helpers import minutes, polled, put
 from thinghistory import ClosedError, HistoryParameters, Recorder
 from thinghistory.core.history.current import Current
-from thinghistory.recording.engines.background import Background
+from thinghistory.recording.engines.background import BackgroundJob
 
 
 def sequences(batch):
@@ -166,10 +166,10 @@ def test_async_polls_take_no_threads_and_a_cancelled_one_takes_nothing(recorder)
     consumers = [recorder.register("a") for _ in range(50)]
 
     async def run():
-        before = threading.active_count()
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
         polls = [asyncio.create_task(c.get_thing_history_async(min_count=1, timeout=60)) for c in consumers]
         await asyncio.sleep(0.05)
-        assert threading.active_count() <= before + 1
+        assert await asyncio.wait_for(asyncio.to_thread(lambda: "the one thread is free"), 30)
         polls[0].cancel()
         put(recorder, (0, 1))
         return await asyncio.gather(*polls[1:])
@@ -240,7 +240,7 @@ def test_max_age_frees_a_stalled_consumers_entries(recorder, clock):
     for _ in range(100):
         put(recorder, (None, 1))
         clock.advance(1)
-    assert recorder._engine.state.registry.registrations["stalled"].ring.count == 11
+    assert recorder._engine._state.registry.registrations["stalled"].ring.count == 11
 
 
 def test_a_later_registration_with_equal_parameters_shares_the_work(recorder, clock):
@@ -249,7 +249,7 @@ def test_a_later_registration_with_equal_parameters_shares_the_work(recorder, cl
         put(recorder, (None, 1))
         clock.advance(10)
     second = recorder.register("a", minutes("n"))
-    assert len(recorder._engine.state.registry.feeds) == 1
+    assert len(recorder._engine._state.registry.feeds) == 1
     put(recorder, (1, 1))
     clock.advance(60)
     assert [(e.values["x.N"], e.revised) for e in second.get_thing_history()] == [
@@ -268,7 +268,7 @@ def test_ctrl_c_in_the_middle_of_a_fold_loses_nothing(tmp_path, monkeypatch, on_
         signal.raise_signal(signal.SIGINT)
         absorb(*arguments)
 
-    monkeypatch.setattr(Background, "poke", lambda self: None)
+    monkeypatch.setattr(BackgroundJob, "poke", lambda self: None)
     with Recorder(tmp_path if on_disk else None) as recorder:
         consumer = recorder.register("a")
         count_up(recorder, 3)

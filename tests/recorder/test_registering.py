@@ -9,7 +9,7 @@ import pytest
 from tests.durability.ledger import checkpoint
 from tests.recorder.helpers import minutes, polled, put
 from thinghistory import HistoryParameters, ManualClock, Recorder, ThingHistoryError
-from thinghistory.core.backfill import Seeding
+from thinghistory.core.backfill import Backfill
 from thinghistory.disk import storage
 
 PARAMETERS = [
@@ -25,7 +25,7 @@ PARAMETERS = [
 @pytest.fixture
 def meanwhile(monkeypatch):
     """Has another thread do something during the next registration, once that has read the history."""
-    jobs, seed = [], Seeding.seed
+    jobs, seed = [], Backfill.seed
 
     def seed_later(seeding):
         if jobs:
@@ -35,7 +35,7 @@ def meanwhile(monkeypatch):
             assert not thread.is_alive(), "the registration holds the recorder up"
         return seed(seeding)
 
-    monkeypatch.setattr(Seeding, "seed", seed_later)
+    monkeypatch.setattr(Backfill, "seed", seed_later)
     return jobs.append
 
 
@@ -77,7 +77,7 @@ def outcome(directory, seed, parameters, meanwhile):
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("parameters", PARAMETERS)
 def test_it_is_as_if_the_registration_had_come_first(tmp_path, monkeypatch, meanwhile, parameters, seed):
-    monkeypatch.setattr(storage, "_INLINE_CELLS", 10)
+    monkeypatch.setattr(storage, "_INLINE_PROPERTIES", 10)
     expected = outcome(tmp_path / "after", seed, parameters, None)
     found = outcome(tmp_path / "during", seed, parameters, meanwhile)
     assert found == (pytest.approx(expected) if parameters.sampling_window else expected)
@@ -94,7 +94,7 @@ def test_two_threads_that_register_one_token_get_one_registration(recorder, mean
 
 
 def test_closing_ends_a_registration_that_is_reading(tmp_path, monkeypatch):
-    recorder, past = Recorder(tmp_path), Seeding._past_updates
+    recorder, past = Recorder(tmp_path), Backfill._past_updates
     put(recorder, (1, 1))
     closing = threading.Thread(target=recorder.close)
 
@@ -103,7 +103,7 @@ def test_closing_ends_a_registration_that_is_reading(tmp_path, monkeypatch):
         while True:
             yield from past(seeding, series)
 
-    monkeypatch.setattr(Seeding, "_past_updates", endless)
+    monkeypatch.setattr(Backfill, "_past_updates", endless)
     with pytest.raises(ThingHistoryError, match="closed"):
         recorder.register("a", token="t")
     closing.join()

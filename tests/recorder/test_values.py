@@ -162,7 +162,7 @@ def test_the_number_of_properties_is_limited(recorder, monkeypatch):
         ({"sampling_window": math.nan}, "100 years"),
         ({"max_count": 1.5}, "max_count must be a whole number"),
         ({"meter": "daily"}, "total, resetting"),
-        ({"changes_only": "yes"}, "True or False"),
+        ({"changes_only": "yes"}, "true or false"),
         ({"changes_only": True, "sampling_window": 1}, "single updates"),
         ({"compute": ["avg"]}, "need a sampling_window"),
         ({"properties": ["x.Avg"]}, "need a sampling_window"),

@@ -249,7 +249,7 @@ def compacting(monkeypatch):
             times = np.arange(2000.0) + 2000 * lot
             for thing in "ab":
                 recorder.thing(thing).extend(times, {"x": times % 7 / 10, "mode": ["on", None] * 1000})
-        eventually(lambda: not memory._surplus(recorder._engine.state.history))
+        eventually(lambda: not memory._compressible(recorder._engine._state.history))
 
     return record
 

@@ -26,7 +26,7 @@ def sequences(client, query=""):
 
 
 def waiting(served):
-    return sum(map(len, list(served.recorder._engine.waiters.values())))
+    return sum(map(len, list(served.recorder._engine.waiters._callbacks.values())))
 
 
 def test_register_poll_clear_and_unregister(client):
@@ -150,8 +150,8 @@ def test_a_poll_that_waits_for_a_busy_recorder_holds_up_no_other_request(served)
     engine = served.recorder._engine
     with poll_on_a_socket(served):
         eventually(lambda: waiting(served))
-        with engine.lock:  # as during a long registration
-            engine.wake("c")
+        with engine._lock:  # as during a long registration
+            engine.waiters.wake("c")
             for _ in range(3):
                 assert served.client.get("/health", timeout=5).status_code == 200
 

@@ -232,14 +232,14 @@ def test_writes_are_answered_after_a_sync_that_they_share(served, monkeypatch):
 @pytest.mark.parametrize("name", ["y", ""], ids=["good", "one is bad"])
 def test_small_writes_that_wait_together_are_each_recorded_once_or_refused_alone(served, name):
     def few(thing, name):
-        return parsing.Few(
+        return parsing.PointList(
             [line_protocol.Point(thing, {"x": 1}, 1), line_protocol.Point(thing, {name: "two"}, 2)]
         )
 
     async def together():
         writes = (
             few("a", "y"),
-            parsing.Few([line_protocol.Point("b", {"x": 1}, 3)]),
+            parsing.PointList([line_protocol.Point("b", {"x": 1}, 3)]),
             few("c", name),
             few("d", "y"),
         )

@@ -4,6 +4,7 @@ import math
 import pytest
 
 from tests.store.helpers import T0, column, rows
+from thinghistory.store.digests.rows import DigestRows
 
 ENQUIRIES = json.loads("""
 { "name": "exampledigest", "filter": { "key": "labela", "EQ": "Customer Enquiry" }, "columns": [
@@ -212,7 +213,6 @@ def test_a_digest_outlives_its_events_but_not_its_history(store, clock):
 
 
 def test_a_run_that_fails_changes_nothing(store, monkeypatch):
-    from thinghistory.core.ingest.rows import Rows
 
     store.register_digest(ENQUIRIES)
     store.log(["Customer Enquiry", "E-1"], {"userId": "desk"})

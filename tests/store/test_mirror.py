@@ -10,7 +10,7 @@ from tests.store import mirrored
 from tests.store.helpers import T0, Batch, as_text, column, other_program, rows, values, window
 from tests.store.mirrored import BOILER, UPDATES, settle
 from thinghistory import HistoryParameters, Recorder
-from thinghistory.core.entries.entries import INITIAL, PARTIAL
+from thinghistory.core.windows.timers import INITIAL, PARTIAL
 from thinghistory.recording.consumer import Consumer
 from thinghistory.store import HistoryStore, UpdateTable
 from thinghistory.store.mirroring.mirror import Mirror

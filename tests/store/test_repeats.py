@@ -7,7 +7,7 @@ from tests.store import mirrored
 from tests.store.helpers import T0, Batch, column, rows, values, window
 from tests.store.mirrored import BOILER, UPDATES, settle
 from thinghistory import HistoryParameters, ManualClock, Recorder
-from thinghistory.core.entries.entries import PARTIAL, REVISED
+from thinghistory.core.windows.timers import PARTIAL, REVISED
 from thinghistory.store import HistoryStore
 from thinghistory.store.mirroring.mirror import Mirror
 

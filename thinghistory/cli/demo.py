@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thinghistory.cli.serve import host_option, link_to_page, port_option, run_service
+from thinghistory.formats.output.text_table import text_table
 
 if TYPE_CHECKING:
     from thinghistory import HistoryEntry, Recorder
     from thinghistory.server.service import Service
 
 _SHOWN = {"plant/boiler": "temp", "plant/meter": "power_kw", "garden/greenhouse": "humidity"}
-_ROW = "  {:>3}  {:8}  {:17}  {:8}  {:>6}  {:>6}  {:>6}  {:>3}  {}"
 _AGGREGATES = ["avg", "min", "max", "n"]
 _FROM_NOW = {"compute": _AGGREGATES, "ignore_existing_history": True}
 _MIRRORED_HOURS = {"compute": _AGGREGATES, "sampling_window": "1h", "maintain_history_store": True}
@@ -90,7 +90,7 @@ def _live(recorder: Recorder, count: int) -> list[HistoryEntry]:
     from thinghistory.plugins import Settings, Supervisor
     from thinghistory.plugins.simulation import Simulation
 
-    click.echo(_ROW.format("#", "window", "thing", "property", "avg", "min", "max", "n", "").rstrip())
+    click.echo(_row("#", "window", "thing", "property", "avg", "min", "max", "n"))
     devices, consumer = Supervisor(Simulation, recorder, Settings(name="devices")), recorder.consumer("demo")
     entries: list[HistoryEntry] = []
     time.sleep((0.9 - time.time()) % 1)  # so that the first window is a whole one
@@ -113,9 +113,12 @@ def _heading(text: str) -> None:
 def _show(entry: HistoryEntry) -> None:
     name, clock = _SHOWN[entry.thing], f"{entry.time.astimezone():%H:%M:%S}"
     numbers = [f"{entry.values[f'{name}.{key}']:.2f}" for key in ("Avg", "Min", "Max")]
-    note = click.style("revised", fg="yellow") if entry.revised else ""
-    row = _ROW.format(entry.sequence, clock, entry.thing, name, *numbers, entry.values[f"{name}.N"], note)
-    click.echo(row.rstrip())
+    note = click.style("  revised", fg="yellow") if entry.revised else ""
+    click.echo(_row(entry.sequence, clock, entry.thing, name, *numbers, entry.values[f"{name}.N"]) + note)
+
+
+def _row(*items: object) -> str:
+    return text_table([[*map(str, items)]], right=(0, 4, 5, 6, 7), least=(5, 8, 17, 8, 6, 6, 6, 3)).rstrip()
 
 
 def _serve(directory: Path, host: str | None, port: int | None) -> None:

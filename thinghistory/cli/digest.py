@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from thinghistory.core.errors import InvalidValueError, StorageError
-from thinghistory.core.messages import printable
+from thinghistory.formats.output.text_table import text_table
 
 if TYPE_CHECKING:
     from thinghistory.store import HistoryStore
@@ -101,7 +101,7 @@ def delete(store: str, name: str) -> None:
 
 
 def _open(location: str, *, create: bool = False, read_only: bool = False) -> HistoryStore:
-    """Only `create` makes a store, and only in a directory or a database that is there."""
+    """Opens a store. Only `create` makes a store, and only in a directory or a database that is there."""
     from thinghistory.recording.mirroring import STORE_FILE
     from thinghistory.store import HistoryStore
     from thinghistory.store.databases.urls import parse_url
@@ -135,15 +135,5 @@ def _print_json(*objects: Any) -> None:
 
 
 def _print_table(columns: list[str], rows: list[Any]) -> None:
-    from rich.cells import cell_len
-
-    lines = [columns, *([_cell(value) for value in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        click.echo("  ".join(cells).rstrip())
-
-
-def _cell(value: object) -> str:
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
-    return printable(text)
+    texts = ([each if isinstance(each, str | None) else json.dumps(each) for each in row] for row in rows)
+    click.echo(text_table([columns, *texts]), nl=False)

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from thinghistory.core.messages import printable
+from thinghistory.formats.output.text_table import text_table
 
 
 @click.command()
@@ -46,18 +47,9 @@ def _print_status(found: dict[str, Any]) -> None:
 
 
 def _print_table(rows: list[dict[str, Any]], *columns: str) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
     if rows:
-        table = Table(
-            *(Column(name.replace("_", " "), overflow="fold") for name in columns), box=box.SIMPLE_HEAD
-        )
-        for row in rows:
-            table.add_row(*(Text(_printable(row[name])) for name in columns))
-        Console().print(table)
+        texts = ([_printable(row[name]) for name in columns] for row in rows)
+        click.echo("\n" + text_table([[name.replace("_", " ") for name in columns], *texts]), nl=False)
 
 
 def _printable(value: object) -> str:

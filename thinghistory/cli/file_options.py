@@ -7,21 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.errors import InputError
 
 if TYPE_CHECKING:
     from thinghistory.core.parameters import HistoryParameters
     from thinghistory.formats.options import ReadOptions
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-
-_OPTIONS = {
-    "sampling_window": "--window",
-    "compute": "--compute",
-    "window_offset": "--window-offset",
-    "max_hold": "--max-hold",
-    "meter": "--meter",
-}
 
 
 def option(names: str, metavar: str, text: str, **settings: Any) -> Decorator:
@@ -86,9 +78,15 @@ def history_parameters(given: Mapping[str, Any], *, aggregated: bool) -> History
             max_hold=given["max_hold"],
             meter=given["meter"],
         )
-    except InvalidValueError as error:  # it starts with the parameter's name
-        field, _, rest = str(error).partition(" ")
-        raise InvalidValueError(f"{_OPTIONS.get(field, field)} {rest}") from None
+    except InputError as error:
+        names = {
+            "sampling_window": "--window",
+            "compute": "--compute",
+            "meter": "--meter",
+            "timezone": "--tz",
+        }
+        names |= {"window_offset": "--window-offset", "max_hold": "--max-hold"}
+        raise error.renamed(names.get(error.field, error.field)) from None
 
 
 def read_options(given: Mapping[str, Any]) -> ReadOptions:

@@ -32,7 +32,7 @@ app = click.Group(
 
 
 def _spell_out(group: click.Group) -> None:
-    """In a list of commands, Click would cut each one's first sentence short."""
+    """Gives each command its whole first line as its summary, since Click would cut that short."""
     for command in group.commands.values():
         command.short_help = (command.help or "").partition("\n")[0]
         if isinstance(command, click.Group):

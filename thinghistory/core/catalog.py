@@ -5,14 +5,16 @@ Ids are never used again, and a deleted thing keeps its names, since closed entr
 
 from collections.abc import Iterable, Sequence
 from itertools import count, repeat, takewhile
+from typing import Annotated
 
 import attrs
 import numpy as np
 from sortedcontainers import SortedDict
 
-from thinghistory.core.columnar.table import Array, Table
+from thinghistory.core.columnar.arrays import Array
+from thinghistory.core.columnar.table import Table
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.names import literal_prefix, matches
+from thinghistory.core.globs import literal_prefix, matches
 
 MAX_PROPERTIES = 1_000_000
 MAX_LAYOUTS = 1 << 24
@@ -30,16 +32,30 @@ class Define:
         return bool(self.things or self.series or self.layouts)
 
 
-def _blank_series(count: int) -> Table:
-    return Table(thing=np.zeros(count, np.int64), name=np.zeros(count, np.int64), live=np.zeros(count, bool))
+@attrs.define(eq=False, slots=False)
+class SeriesTable(Table):
+    """By series: its thing, the id of its property's name, and whether the thing still exists."""
+
+    thing: Array
+    name: Array
+    live: Annotated[Array, False]
 
 
-def _blank_layouts(count: int) -> Table:
-    return Table(**{name: np.zeros(count, np.int64) for name in ("thing", "width", "offset")})
+@attrs.define(eq=False, slots=False)
+class Layouts(Table):
+    """By layout: its thing, its number of columns, and where they start in `LayoutColumns`."""
+
+    thing: Array
+    width: Array
+    offset: Array
 
 
-def _blank_slots(count: int) -> Table:
-    return Table(series=np.zeros(count, np.int64), kind=np.zeros(count, np.uint8))
+@attrs.define(eq=False, slots=False)
+class LayoutColumns(Table):
+    """The columns of all layouts, end to end."""
+
+    series: Array
+    kind: Annotated[Array, np.uint8(0)]
 
 
 class Catalog:
@@ -48,10 +64,10 @@ class Catalog:
         self.thing_ids: SortedDict[str, int] = SortedDict()  # of the things that are not deleted
         self.properties: list[dict[str, int]] = []  # by thing
         self.property_names: list[str] = []
-        self.series = _blank_series(0)
-        self.layouts = _blank_layouts(0)
-        self.slots = _blank_slots(0)  # the columns of all layouts, end to end
-        self.series_count = self.layout_count = self.live_count = self._slot_count = 0
+        self.series = SeriesTable.blank()
+        self.layouts = Layouts.blank()
+        self.columns = LayoutColumns.blank()
+        self.series_count = self.layout_count = self.live_count = self._column_count = 0
         self._name_ids: dict[str, int] = {}
         self._last_columns: dict[int, tuple[Array, tuple[Array, Array]]] = {}  # by width
 
@@ -63,13 +79,13 @@ class Catalog:
         if new.series:
             self._add_series(new.series)
         for layout, thing, series, kinds in new.layouts:
-            first, self._slot_count = self._slot_count, self._slot_count + len(series)
+            first, self._column_count = self._column_count, self._column_count + len(series)
             self.layout_count = max(self.layout_count, layout + 1)
-            self.layouts = layouts = self.layouts.grown(self.layout_count, _blank_layouts)
+            self.layouts = layouts = self.layouts.grown(self.layout_count)
             layouts.thing[layout], layouts.width[layout], layouts.offset[layout] = thing, len(series), first
-            self.slots = self.slots.grown(self._slot_count, _blank_slots)
-            self.slots.series[first : self._slot_count] = series
-            self.slots.kind[first : self._slot_count] = kinds
+            self.columns = self.columns.grown(self._column_count)
+            self.columns.series[first : self._column_count] = series
+            self.columns.kind[first : self._column_count] = kinds
 
     def _reach(self, thing: int) -> None:
         while len(self.thing_names) <= thing:
@@ -80,7 +96,7 @@ class Catalog:
         rows = slice(new[0][0], new[-1][0] + 1)  # a draft numbers them in a row
         self.series_count = max(self.series_count, rows.stop)
         self.live_count += len(new)
-        self.series = table = self.series.grown(self.series_count, _blank_series)
+        self.series = table = self.series.grown(self.series_count)
         _, things, names = zip(*new, strict=True)
         self._reach(max(things))
         for series, thing, name in new:
@@ -104,13 +120,13 @@ class Catalog:
         return series
 
     def layouts_of(self, name: str) -> dict[tuple[tuple[str, ...], tuple[int, ...]], int]:
-        """A thing's layouts, by their names and kinds."""
+        """Returns a thing's layouts, by their names and kinds."""
         found = {}
         if (thing := self.thing_ids.get(name)) is not None:
             for layout in np.flatnonzero((self.layouts.thing == thing) & (self.layouts.width > 0)).tolist():
-                slots = self.slots[self.layouts.offset[layout] :][: self.layouts.width[layout]]
-                names = tuple(self.property_names[each] for each in self.series.name[slots.series])
-                found[names, tuple(slots.kind.tolist())] = layout
+                columns = self.columns[self.layouts.offset[layout] :][: self.layouts.width[layout]]
+                names = tuple(self.property_names[each] for each in self.series.name[columns.series])
+                found[names, tuple(columns.kind.tolist())] = layout
         return found
 
     def matching(self, patterns: Iterable[str]) -> list[int]:
@@ -130,7 +146,7 @@ class Catalog:
             list(self.property_names),
             self.series[: self.series_count].copy(),
             self.layouts[: self.layout_count],
-            self.slots[: self._slot_count],
+            self.columns[: self._column_count],
         )
 
     @classmethod
@@ -139,9 +155,9 @@ class Catalog:
         self.thing_names, self.property_names = saved.thing_names, saved.property_names
         self.thing_ids.update((self.thing_names[thing], thing) for thing in saved.live_things.tolist())
         self._name_ids = {name: index for index, name in enumerate(self.property_names)}
-        self.series, self.layouts, self.slots = saved.series, saved.layouts, saved.slots
+        self.series, self.layouts, self.columns = saved.series, saved.layouts, saved.columns
         self.series_count, self.layout_count = len(self.series), len(self.layouts)
-        self._slot_count = len(self.slots)
+        self._column_count = len(self.columns)
         self.properties = [{} for _ in self.thing_names]
         ids = np.flatnonzero(self.series.live)
         self.live_count, live = len(ids), self.series[ids]
@@ -150,12 +166,18 @@ class Catalog:
         return self
 
     def columns_of(self, layouts: Array, width: int) -> tuple[Array, Array]:
-        """The series and the kinds of layouts of one width, each as [column, layout]. A steady fleet has the
-        same layouts in fold after fold, and its blocks then share these arrays."""
+        """Returns the series and the kinds of layouts of one width, each as [column, layout].
+
+        The last result is cached: a steady fleet has the same layouts in each fold, and its blocks then share
+        the arrays.
+        """
         last = self._last_columns.get(width)
         if last is None or not np.array_equal(last[0], layouts):
-            slots = self.layouts.offset[layouts][:, None] + np.arange(width)
-            last = self._last_columns[width] = layouts, (self.slots.series[slots].T, self.slots.kind[slots].T)
+            columns = self.layouts.offset[layouts][:, None] + np.arange(width)
+            last = self._last_columns[width] = (
+                layouts,
+                (self.columns.series[columns].T, self.columns.kind[columns].T),
+            )
         return last[1]
 
 
@@ -164,14 +186,16 @@ class SavedCatalog:
     thing_names: list[str]
     live_things: Array
     property_names: list[str]
-    series: Table
-    layouts: Table
-    slots: Table
+    series: SeriesTable
+    layouts: Layouts
+    columns: LayoutColumns
 
 
 class Draft:
-    """Looks ids up, and gathers those that are missing in `new`. The catalog changes only when that is
-    applied, so a call that fails leaves nothing behind."""
+    """Looks ids up, and collects the missing ones in `new`.
+
+    The catalog changes only when `new` is applied, so a call that fails leaves nothing behind.
+    """
 
     def __init__(self, catalog: Catalog) -> None:
         self.new = Define()

@@ -1,7 +1,7 @@
 """The idempotency keys of the last 24 hours, in 24 bytes each.
 
-A key's *record* is its BLAKE2b hash of 16 bytes and the time of its use. Records lie end to end, oldest
-first, in buckets of bytes. So a key has no object of its own, and a copy of them all shares the buckets.
+A key is kept as its 16-byte BLAKE2b hash and the time of its use. These lie end to end, oldest first, in
+buckets of bytes. So a key needs no Python object, and a copy of them all shares the buckets.
 """
 
 from bisect import bisect_left
@@ -11,7 +11,7 @@ from itertools import pairwise
 import attrs
 import numpy as np
 
-from thinghistory.core.columnar.table import changes, edges_of, stable_order
+from thinghistory.core.columnar.arrays import changes, edges_of, stable_order
 from thinghistory.core.time.instants import DAY, EARLIEST, LATEST
 
 _HASH, RECORD = 16, 24  # bytes
@@ -31,12 +31,12 @@ def _time_at(bucket: bytes, offset: int) -> int:
 
 
 def _offset_of(bucket: bytes, time: int) -> int:
-    """Where the records from `time` on start."""
+    """Returns the offset of the first key that was used at `time` or later."""
     return RECORD * bisect_left(range(0, len(bucket), RECORD), time, key=lambda at: _time_at(bucket, at))
 
 
 def oldest_valid(now: int) -> int:
-    """Keys that were used before this time are forgotten."""
+    """Returns the time before which used keys are forgotten."""
     return now - DAY + 1
 
 
@@ -60,13 +60,13 @@ class UsedKeys:
         return UsedKeys(dict(self._buckets), self._latest)
 
     def records(self, start: int, end: int = LATEST) -> bytes:
-        """Of the keys that were used in `[start, end)`."""
+        """Returns the bytes of the keys that were used in `[start, end)`."""
         buckets = self._buckets.values()
         return b"".join(bucket[_offset_of(bucket, start) : _offset_of(bucket, end)] for bucket in buckets)
 
     @classmethod
     def of(cls, records: bytes) -> UsedKeys:
-        """From the results of `records`, joined in order of time."""
+        """Builds the set from results of `records`, joined in order of time."""
         rows = np.frombuffer(records, "<i8").reshape(-1, RECORD // 8)
         numbers = rows[:, 0] % _BUCKETS
         order = stable_order(numbers)

@@ -1,18 +1,33 @@
-"""What messages share: remedies, and showing users' text safely."""
+"""Helpers for error messages: suggestions, and showing users' text safely."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from thinghistory.core.errors import MissingExtraError
 
 
+def brief(value: object) -> str:
+    """Returns the `repr` of a value, cut to 80 characters."""
+    try:
+        text = repr(value)
+    except ValueError, RecursionError:  # thousands of digits, or of levels
+        return f"a huge {type(value).__name__}"
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    """Returns the end of a message about an unknown name, or nothing if no name is known."""
+    return f": did you mean {nearest(name, known)!r}?" if known else ""
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
-    """The known name that `name` most resembles, whatever its case. `known` must not be empty."""
+    """Returns the known name that is most like `name`, ignoring case. `known` must not be empty."""
     return resembling(name, known, 0)[0]
 
 
 def resembling(name: str, known: Iterable[str], least: float) -> list[str]:
-    """Up to three known names with at least that likeness to `name`, from 0 to 1. The nearest is first."""
+    """Returns up to three known names whose likeness to `name` is at least `least` (0 to 1), the best
+    first."""
     from difflib import get_close_matches
 
     lowered = {each.lower(): each for each in known}
@@ -20,7 +35,7 @@ def resembling(name: str, known: Iterable[str], least: float) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """Spells out the control codes, so that the text cannot command a terminal."""
+    """Escapes control codes, so that the text is safe to print on a terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 

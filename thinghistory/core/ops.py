@@ -1,23 +1,28 @@
-"""Every change of a recorder's state, as a value. The log holds these, and recovery applies them again.
+"""The operations: every change of a recorder's state, as a value for `State.apply`.
 
 `now` is the recorder's monotonic time, which goes on across restarts; `wall` is the time of day.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import attrs
 
 from thinghistory.core.catalog import Define
 from thinghistory.core.columnar.table import Table
-from thinghistory.core.delivery.ring import Parcel
+from thinghistory.core.delivery.feed import FeedState
+from thinghistory.core.delivery.ring import EntryRange, Ring
 from thinghistory.core.entries.entries import Entries
 from thinghistory.core.history.block import Block
+from thinghistory.core.history.losses import Losses
+from thinghistory.core.history.parts import Part
 from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.time.spans import Spans
 
 
 @attrs.frozen(eq=False)
 class Records:
-    """Raw records from the journal, which has been taken up to `position`: a file's number and an offset."""
+    """Adds raw records from the journal, which has been read up to `position`: a file's number and an
+    offset."""
 
     data: bytes
     first_order: int
@@ -29,6 +34,8 @@ class Records:
 
 @attrs.frozen(eq=False)
 class Extend:
+    """Adds the samples of an `extend`."""
+
     blocks: list[Block]
     now: int
     wall: int
@@ -36,7 +43,7 @@ class Extend:
 
 @attrs.frozen
 class Remember:
-    """An idempotency key, and when it was used."""
+    """Marks an idempotency key as used."""
 
     key: str
     now: int
@@ -44,29 +51,29 @@ class Remember:
 
 @attrs.frozen(eq=False)
 class Close:
-    """A feed's closed windows, and who gets which entries: (token, first sequence, first row, count)."""
+    """Closes a feed's due windows or updates. Each delivery is (token, first sequence, first row, count)."""
 
     feed: int
-    keys: Table
+    which: Table  # the windows or the updates
     entries: Entries
     deliveries: list[tuple[str, int, int, int]]
 
 
 @attrs.frozen(eq=False)
 class Register:
-    """A new or replaced registration, the state that its feed starts from, and its first entries."""
+    """Adds or replaces a registration, with its feed's first state and its first entries."""
 
     token: str
     id: str
     things: tuple[str, ...]
     parameters: HistoryParameters
     feed: int
-    seed: dict[str, Any] | None
+    seed: FeedState | None  # None if it stays with its feed
     first_sequence: int
-    entries: list[Any]  # each an `Entries`, or a parcel that is on disk
+    entries: list[Entries | EntryRange]
     now: int
-    # Its handed and cleared positions and its entries, as it becomes persistent:
-    backlog: tuple[int, int, list[Parcel]] | None = None
+    # If it becomes persistent, its handed and cleared positions and its uncleared entries:
+    backlog: tuple[int, int, list[EntryRange]] | None = None
 
 
 @attrs.frozen
@@ -89,9 +96,9 @@ class DeleteThing:
 
 @attrs.frozen
 class Reopen:
-    """The recorder was opened again, `away` and `skipped` nanoseconds after it was last known to run.
+    """Resumes a recorder that was closed for `away` plus `skipped` nanoseconds.
 
-    `now` has gone on by `away` alone, a day at most. A device with no clock of its own may seem to have been
+    `now` has advanced by `away` alone, a day at most. A device with no clock battery may seem to have been
     away since 1970 again and again, and `now` would overflow.
     """
 
@@ -101,4 +108,63 @@ class Reopen:
     skipped: int = 0
 
 
-Op = Define | Records | Extend | Remember | Close | Register | Unregister | Positions | DeleteThing | Reopen
+LoggedOp = (
+    Define | Records | Extend | Remember | Close | Register | Unregister | Positions | DeleteThing | Reopen
+)
+
+# The operations below are upkeep. They are not logged, since recovery does without them or finds them again.
+
+
+@attrs.frozen
+class Evict:
+    """Evicts from a history in memory, down to `limit` bytes."""
+
+    limit: int
+
+
+@attrs.frozen
+class Freeze:
+    """Starts a checkpoint: keeps the history's recent parts from being merged while they are written."""
+
+    now: int
+    wall: int
+
+
+@attrs.frozen(eq=False)
+class Compact:
+    """Replaces parts of the history with compressed ones, and records what was evicted or found damaged."""
+
+    old: Sequence[Part]
+    new: Sequence[Part]
+    losses: Losses = attrs.Factory(Losses)
+
+
+@attrs.frozen(eq=False)
+class MarkDamaged:
+    """Records that a damaged log may have held samples in these spans."""
+
+    spans: Spans
+
+
+@attrs.frozen(eq=False)
+class Spill:
+    """Replaces a ring's entries with their copies in backlog files."""
+
+    ring: Ring
+    ranges: list[EntryRange]
+
+
+@attrs.frozen
+class Expire:
+    """Drops a consumer's entries that are older than its `max_age`."""
+
+    token: str
+    wall: int
+
+
+@attrs.frozen
+class DropHistory:
+    """Frees the history of a closed recorder, whose things and consumers may live on."""
+
+
+Op = LoggedOp | Evict | Freeze | Compact | MarkDamaged | Spill | Expire | DropHistory

@@ -1,22 +1,23 @@
-"""The registrations, the feeds that serve them, and who gets which thing's entries."""
+"""The registrations, the feeds that serve them, and the routing of entries to their rings."""
 
 from collections import defaultdict
-from typing import Any
 
 import attrs
 import numpy as np
 
 from thinghistory.core import ops
 from thinghistory.core.catalog import Catalog, Define
-from thinghistory.core.columnar.table import Array, Table, changes, edges_of, stable_order
-from thinghistory.core.delivery.feed import Aside, Feed, Saved, UpdateFeed
-from thinghistory.core.delivery.ring import Parcel, Ring
+from thinghistory.core.columnar.arrays import Array, changes, edges_of, stable_order
+from thinghistory.core.columnar.table import Table
+from thinghistory.core.delivery.feed import Feed, FeedState, Offload
+from thinghistory.core.delivery.ring import EntryRange, Ring
+from thinghistory.core.delivery.update_feed import UpdateFeed
 from thinghistory.core.delivery.window_feed import WindowFeed
 from thinghistory.core.entries.entries import Entries
 from thinghistory.core.errors import UnknownTokenError
-from thinghistory.core.names import PatternIndex
+from thinghistory.core.globs import PatternIndex
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.time.instants import span_ns
+from thinghistory.core.time.durations import timedelta_ns
 from thinghistory.core.windows.recipe import Recipe, computing_part
 
 
@@ -28,19 +29,37 @@ class Registration:
     parameters: HistoryParameters
     feed: Feed
     used: int  # when the token was last used
-    noted: int = 0  # when the log was last told so
+    use_logged: int = 0  # when that was last logged
     ring: Ring = attrs.Factory(Ring)
 
     @property
     def persistent(self) -> bool:
         return self.feed.persistent
 
-    def limit(self, wall: int | None = None) -> None:
-        """A mirror's limits apply in its store, not here."""
+    def trimmed(self, ring: Ring, wall: int | None = None) -> Ring:
+        """Applies the limits to a ring; `max_age` only if given the time. A mirror's apply in its store."""
         if not (given := self.parameters).maintain_history_store:
             if given.max_age and wall is not None:
-                self.ring.expire(wall - span_ns(given.max_age))
-            self.ring.limit(given.max_count, given.max_bytes)
+                ring.expire(wall - timedelta_ns(given.max_age))
+            ring.trim(given.max_count, given.max_bytes)
+        return ring
+
+    def ring_at(self, wall: int) -> Ring:
+        """Returns the ring as a poll would find it at that time, and drops nothing."""
+        return self.trimmed(self.ring.copy(), wall) if self.parameters.max_age else self.ring
+
+
+@attrs.frozen(eq=False)
+class SavedRegistration:
+    op: ops.Register
+    positions: tuple[int, int, int, int]  # the ring's last, handed, cleared and dropped
+
+
+@attrs.frozen(eq=False)
+class SavedRegistry:
+    next_feed: int
+    feeds: list[tuple[int, FeedState]]
+    registrations: list[SavedRegistration]
 
 
 class Registry:
@@ -49,7 +68,7 @@ class Registry:
         self.feeds: dict[int, Feed] = {}
         self.next_feed = 0
         self.late = 0  # windows that closed again after a late value
-        self.aside: Aside = lambda job: job  # the engine gives one that has a thread
+        self.offload: Offload = lambda job: job  # the engine sets one that uses a thread
         self._catalog = catalog
         self._patterns = PatternIndex()
 
@@ -61,28 +80,31 @@ class Registry:
         return self.registrations[token]
 
     def admit(self, new: Define) -> None:
-        """Brings things and properties that have just appeared to those who asked for them."""
+        """Adds new things and properties to the feeds of the registrations that match them."""
         for thing, name in new.things:
             for token in sorted(self._patterns.owners(name)):
                 self.registrations[token].feed.audience.setdefault(thing, []).append(token)
         for feed in self.feeds.values():
-            feed.newcomers += [series for series, thing, _ in new.series if thing in feed.audience]
+            feed.new_series += [series for series, thing, _ in new.series if thing in feed.audience]
 
-    def feed_for(self, parameters: HistoryParameters, things: Array, seed: Saved) -> tuple[int, Saved]:
-        """The feed for a registration whose existing things start from `seed`, and what it lacks of that."""
+    def feed_for(
+        self, parameters: HistoryParameters, things: Array, seed: FeedState
+    ) -> tuple[int, FeedState]:
+        """Chooses the feed for a registration whose things start from `seed`. Returns its id and the state to
+        add to it."""
         wanted, ids = (computing_part(parameters), parameters.persistent), set(things.tolist())
         for feed in self.feeds.values():
             if (feed.recipe.parameters, feed.persistent) == wanted:
                 if feed.audience.keys().isdisjoint(ids):
                     return feed.id, seed
                 if feed.audience.keys() >= ids and feed.agrees(seed, things):
-                    return feed.id, {}
+                    return feed.id, FeedState()
         return self.next_feed, seed
 
     def new_feed(self, id: int, parameters: HistoryParameters) -> Feed:
         kind = WindowFeed if parameters.sampling_window else UpdateFeed
-        recipe = Recipe.of(computing_part(parameters))
-        return kind(id, recipe, bool(parameters.persistent), self._catalog, lambda job: self.aside(job))
+        recipe = Recipe(computing_part(parameters))
+        return kind(id, recipe, bool(parameters.persistent), self._catalog, lambda job: self.offload(job))
 
     def register(self, op: ops.Register) -> Registration:
         parameters = op.parameters
@@ -103,20 +125,23 @@ class Registry:
         self._patterns.add(op.token, op.things)
         if op.token not in feed.tokens:
             self._join(registration)
-        if op.seed:
+        if op.seed is not None:
             feed.restore(op.seed)
         first = op.first_sequence
         if op.backlog:
             ring = registration.ring
-            ring.handed, ring.cleared, parcels = op.backlog
+            ring.handed, ring.cleared, ranges = op.backlog
             ring.last, ring.position = first - 1, max(ring.position, ring.cleared)
-            ring.replace(parcels)
+            ring.replace(ranges)
         for part in op.entries:
-            held = isinstance(part, Entries)
-            parcel = Parcel(first, len(part), part) if held else attrs.evolve(part, first=first)
-            registration.ring.push(parcel)
-            first = parcel.stop
-        registration.limit()
+            held = (
+                EntryRange(first, len(part), part)
+                if isinstance(part, Entries)
+                else attrs.evolve(part, first=first)
+            )
+            registration.ring.push(held)
+            first = held.stop
+        registration.trimmed(registration.ring)
         return registration
 
     def _join(self, registration: Registration) -> None:
@@ -124,7 +149,7 @@ class Registry:
         feed.tokens.add(registration.token)
         for thing in things:
             if thing not in feed.audience:
-                feed.newcomers += self._catalog.properties[thing].values()
+                feed.new_series += self._catalog.properties[thing].values()
             feed.audience.setdefault(thing, []).append(registration.token)
 
     def unregister(self, token: str) -> None:
@@ -151,8 +176,9 @@ class Registry:
         for thing in things:
             del feed.audience[thing]
 
-    def route(self, feed: Feed, keys: Table, entries: Entries) -> ops.Close:
-        """Those who get all of the entries share them. Each other's are copied into a range of their own."""
+    def route(self, feed: Feed, which: Table, entries: Entries) -> ops.Close:
+        """Builds the `Close` for these entries. Rings that get all of them share the columns; the others get
+        copies."""
         by_thing = stable_order(entries.rows.thing)
         edges = edges_of(changes(things := entries.rows.thing[by_thing])).tolist()
         shares: defaultdict[str, list[slice]] = defaultdict(list)
@@ -172,38 +198,36 @@ class Registry:
             deliveries.append((token, first, used, len(picks[-1])))
             used += len(picks[-1])
         copied = len(picks) > shared
-        return ops.Close(feed.id, keys, entries[np.concatenate(picks)] if copied else entries, deliveries)
+        return ops.Close(feed.id, which, entries[np.concatenate(picks)] if copied else entries, deliveries)
 
     def close(self, op: ops.Close) -> None:
         if op.feed in self.feeds:
-            self.feeds[op.feed].closed(op.keys)
+            self.feeds[op.feed].closed(op.which)
         self.late += int(np.count_nonzero(op.entries.rows.flags))
         for token, first, row, count in op.deliveries:
             if registration := self.registrations.get(token):
-                registration.ring.push(Parcel(first, count, op.entries, row))
-                registration.limit()
+                registration.ring.push(EntryRange(first, count, op.entries, row))
+                registration.trimmed(registration.ring)
 
-    def save(self) -> dict[str, Any]:
-        """The persistent registrations and their feeds."""
-        return {
-            "next_feed": self.next_feed,
-            "feeds": [(feed.id, feed.save()) for feed in self.feeds.values() if feed.persistent],
-            "registrations": [
-                {
-                    "op": ops.Register(r.token, r.id, r.things, r.parameters, r.feed.id, None, 0, [], r.used),
-                    "ring": (r.ring.last, r.ring.handed, r.ring.cleared, r.ring.dropped),
-                }
-                for r in self.registrations.values()
-                if r.parameters.persistent
-            ],
-        }
+    def save(self) -> SavedRegistry:
+        """Returns a snapshot of the persistent registrations and their feeds, without the rings' entries."""
+        registrations = [
+            SavedRegistration(
+                ops.Register(r.token, r.id, r.things, r.parameters, r.feed.id, None, 0, [], r.used),
+                (r.ring.last, r.ring.handed, r.ring.cleared, r.ring.dropped),
+            )
+            for r in self.registrations.values()
+            if r.parameters.persistent
+        ]
+        feeds = [(feed.id, feed.save()) for feed in self.feeds.values() if feed.persistent]
+        return SavedRegistry(self.next_feed, feeds, registrations)
 
-    def restore(self, saved: dict[str, Any], parcels: dict[str, list[Parcel]]) -> None:
-        for each in saved["registrations"]:
-            ring = self.register(each["op"]).ring
-            ring.last, ring.handed, ring.cleared, ring.dropped = each["ring"]
+    def restore(self, saved: SavedRegistry, ranges: dict[str, list[EntryRange]]) -> None:
+        for each in saved.registrations:
+            ring = self.register(each.op).ring
+            ring.last, ring.handed, ring.cleared, ring.dropped = each.positions
             ring.position = ring.cleared
-            ring.replace(parcels.get(each["op"].token, ()))
-        for feed, state in saved["feeds"]:
+            ring.replace(ranges.get(each.op.token, ()))
+        for feed, state in saved.feeds:
             self.feeds[feed].restore(state)
-        self.next_feed = saved["next_feed"]
+        self.next_feed = saved.next_feed

@@ -1,35 +1,45 @@
-"""All that a recorder knows. It changes by `apply`, in the same way live and in recovery."""
+"""A recorder's state. `apply` changes it, in the same way live and in recovery, and alone changes the
+history."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import assert_never
 
+import attrs
 import numpy as np
 
 from thinghistory.core import ops
-from thinghistory.core.catalog import Catalog, Define
-from thinghistory.core.columnar.table import Array, distinct
+from thinghistory.core.catalog import Catalog, Define, SavedCatalog
+from thinghistory.core.columnar.arrays import Array, distinct
 from thinghistory.core.columnar.values import ABSENT
-from thinghistory.core.delivery.ring import Parcel
+from thinghistory.core.delivery.ring import EntryRange
 from thinghistory.core.delivery.window_feed import WindowFeed
 from thinghistory.core.history.block import Block
-from thinghistory.core.history.current import Current
-from thinghistory.core.history.history import History
-from thinghistory.core.history.view import Source
+from thinghistory.core.history.current import Current, CurrentSamples
+from thinghistory.core.history.history import SampleHistory
+from thinghistory.core.history.view import HistoryView
 from thinghistory.core.idempotency import UsedKeys
 from thinghistory.core.ingest import records
-from thinghistory.core.registry import Registry
+from thinghistory.core.registry import Registry, SavedRegistry
 from thinghistory.core.time.instants import SECOND
 
 _UNFOLDED = 5 * SECOND  # far longer than records wait in the journal
+
+
+@attrs.frozen(eq=False)
+class SavedState:
+    catalog: SavedCatalog
+    current: CurrentSamples
+    registry: SavedRegistry
+    counters: Sequence[int]
 
 
 class State:
     def __init__(self, catalog: Catalog | None = None) -> None:
         self.catalog = catalog or Catalog()
         self.current = Current()
-        self.history = History()
+        self._history = SampleHistory()
         self.registry = Registry(self.catalog)
-        self.keys = UsedKeys()
+        self.idempotency_keys = UsedKeys()
         self.next_order = 0
         self.position = (0, 0)  # in the journal
         self.now = self.wall = 0  # when the recorder was last known to run
@@ -37,17 +47,18 @@ class State:
         self.samples = 0  # ever recorded
 
     @property
-    def source(self) -> Source:
-        return Source(self.history, self.catalog)
+    def history(self) -> SampleHistory:
+        return self._history
+
+    @property
+    def view(self) -> HistoryView:
+        return HistoryView(self._history, self.catalog)
 
     def existing(self, patterns: Sequence[str]) -> Array:
-        """The things that match and have a value."""
+        """Returns the things that match and have a value."""
         series = self.catalog.series_of(self.catalog.matching(patterns))
         series = series[self.current.covering(self.catalog.series_count).kind[series] != ABSENT]
         return distinct(self.catalog.series.thing[series])
-
-    def remembers(self, key: str, now: int) -> bool:
-        return self.keys.has(key, now)
 
     def apply(self, op: ops.Op) -> None:
         match op:
@@ -71,9 +82,27 @@ class State:
             case ops.DeleteThing():
                 self._delete(op.thing)
             case ops.Remember():
-                self.keys.add(op.key, op.now)
+                self.idempotency_keys.add(op.key, op.now)
             case ops.Reopen():
                 self._reopen(op)
+            case ops.Evict():
+                self._history = self._history.within(op.limit)
+            case ops.Freeze():
+                self.now, self.wall = op.now, op.wall
+                self._history = SampleHistory(self._history.parts, (), self._history.losses)
+            case ops.Compact():
+                self._history = self._history.compacted(op.old, op.new, op.losses)
+            case ops.MarkDamaged():
+                self._history = attrs.evolve(self._history, losses=self._history.losses.with_damage(op.spans))
+            case ops.Spill():
+                op.ring.swap(op.ranges)
+            case ops.Expire():
+                registration = self.registry.registrations[op.token]
+                registration.trimmed(registration.ring, op.wall)
+            case ops.DropHistory():
+                self._history = SampleHistory()
+            case _:
+                assert_never(op)
 
     def _absorb(self, blocks: list[Block], op: ops.Records | ops.Extend) -> None:
         self.now, self.wall = op.now, op.wall
@@ -83,9 +112,9 @@ class State:
         if blocks:
             self.samples += sum(block.bits.size for block in blocks)
             self.current.absorb(blocks, wall)
-            self.history = self.history.plus(blocks, self.largest_merge)
+            self._history = self._history.plus(blocks, self.largest_merge)
             for feed in self.registry.feeds.values():
-                feed.absorb(blocks, op.now, self.source)
+                feed.absorb(blocks, op.now, self.view)
 
     def _move(self, op: ops.Positions) -> None:
         if registration := self.registry.registrations.get(op.token):
@@ -98,7 +127,7 @@ class State:
         self.registry.delete_thing(thing)
         self.current.forget(self.catalog.series_of([thing]))
         self.catalog.delete(thing)
-        self.history = self.history.without(self.catalog.series.live)
+        self._history = self._history.only(self.catalog.series.live)
 
     def _reopen(self, op: ops.Reopen) -> None:
         self.now, self.wall = op.now, op.wall
@@ -110,31 +139,27 @@ class State:
             if isinstance(feed, WindowFeed):
                 feed.resume(op.now, op.skipped)
 
-    def save(self) -> dict[str, Any]:
-        """All but the history, the keys and the closed entries, in values that later changes leave alone."""
-        current = self.current.samples
-        return {
-            "catalog": self.catalog.dump(),
-            "current": current[np.flatnonzero(current.kind != ABSENT)],
-            "registry": self.registry.save(),
-            "numbers": (self.next_order, *self.position, self.now, self.wall, self.samples),
-        }
+    def save(self) -> SavedState:
+        """Returns a snapshot of all but the history, the idempotency keys and the rings' entries."""
+        current = self.current.samples[np.flatnonzero(self.current.samples.kind != ABSENT)]
+        counters = self.next_order, *self.position, self.now, self.wall, self.samples
+        return SavedState(self.catalog.dump(), current, self.registry.save(), counters)
 
     def copy(self) -> State:
-        """With the persistent registrations only. Changing either leaves the other alone."""
-        parcels = {token: list(each.ring.parcels) for token, each in self.registry.registrations.items()}
-        other = State.load(self.save(), self.history, self.keys.copy(), parcels)
+        """Returns an independent copy that has only the persistent registrations."""
+        ranges = {token: list(each.ring.ranges) for token, each in self.registry.registrations.items()}
+        other = State.load(self.save(), self.history, self.idempotency_keys.copy(), ranges)
         other.registry.late = self.registry.late
         return other
 
     @classmethod
     def load(
-        cls, saved: dict[str, Any], history: History, keys: UsedKeys, parcels: dict[str, list[Parcel]]
+        cls, saved: SavedState, history: SampleHistory, keys: UsedKeys, ranges: dict[str, list[EntryRange]]
     ) -> State:
-        self = cls(Catalog.load(saved["catalog"]))
-        self.current.put(saved["current"])
-        self.history, self.keys = history, keys
-        self.registry.restore(saved["registry"], parcels)
-        self.next_order, file, offset, self.now, self.wall, self.samples = saved["numbers"]
+        self = cls(Catalog.load(saved.catalog))
+        self.current.put(saved.current)
+        self._history, self.idempotency_keys = history, keys
+        self.registry.restore(saved.registry, ranges)
+        self.next_order, file, offset, self.now, self.wall, self.samples = saved.counters
         self.position = file, offset
         return self

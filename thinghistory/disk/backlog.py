@@ -1,4 +1,4 @@
-"""Closed entries on disk, where a consumer's backlog waits without taking memory."""
+"""Backlog files, in which consumers' uncleared entries wait without taking memory."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import attrs
 
-from thinghistory.core.delivery.ring import Parcel, packed
-from thinghistory.core.entries.entries import Entries
-from thinghistory.core.history.history import mergeable
+from thinghistory.core.delivery.ring import EntryRange, repacked
+from thinghistory.core.entries.entries import Entries, EntryRows, Properties
+from thinghistory.core.history.parts import mergeable
 from thinghistory.disk.encoding import codec
 from thinghistory.disk.encoding.compression import compress_table, expand_table
+from thinghistory.disk.encoding.schema import FrameAddress
 from thinghistory.disk.files.cache import CacheKey
-from thinghistory.disk.files.directory import Files, Sealed, Writer
+from thinghistory.disk.files.directory import Files, FrameWriter, SealedFile
 
-_WORTH_COMPRESSING = 256  # cells
+_WORTH_COMPRESSING = 256  # properties
 _EMPTY_ENTRIES = 4000  # bytes of objects around the arrays
 _FAN_IN = 4
-_LARGEST_MERGE = 1 << 25  # bytes of entries as they are in memory, where a parcel of them is at a time
+_LARGEST_MERGE = 1 << 25  # bytes of entries as they are in memory
 
 
 class _Loaded(NamedTuple):
@@ -26,17 +27,14 @@ class _Loaded(NamedTuple):
 
 
 @attrs.frozen(eq=False)
-class Stowed:
-    """Where a parcel's entries lie. Calling it loads them."""
+class BacklogFrame(FrameAddress):
+    """Entries in a backlog file. Calling it loads them, or returns None if they are damaged."""
 
-    name: str
-    offset: int
-    length: int
-    file: Sealed = attrs.field(metadata={"stored": False})
+    file: SealedFile
 
     @classmethod
-    def within(cls, files: Files, name: str, offset: int, length: int) -> Stowed:
-        return cls(name, offset, length, files.sealed(name))
+    def within(cls, files: Files, address: FrameAddress) -> BacklogFrame:
+        return cls(address.name, address.offset, address.length, files.sealed(address.name))
 
     def __call__(self) -> Entries | None:
         loaded = self.file.files.entries.get(CacheKey(self.name, self.offset), self._load)
@@ -45,13 +43,14 @@ class Stowed:
     def _load(self) -> _Loaded | None:
         if (payload := self.file.read(self.offset, self.length)) is None:
             return None
-        stored = codec.decode(payload)
-        entries = stored if isinstance(stored, Entries) else Entries(*map(expand_table, stored))
-        return _Loaded(entries, _EMPTY_ENTRIES + int(entries.weights[-1]))
+        entries = codec.decode(payload)
+        if not isinstance(entries, Entries):
+            entries = Entries(expand_table(EntryRows, entries[0]), expand_table(Properties, entries[1]))
+        return _Loaded(entries, _EMPTY_ENTRIES + int(entries.byte_offsets[-1]))
 
 
-def file_of(parcel: Parcel) -> str | None:
-    return parcel.source.name if isinstance(parcel.source, Stowed) else None
+def file_of(held: EntryRange) -> str | None:
+    return held.source.name if isinstance(held.source, BacklogFrame) else None
 
 
 @attrs.define
@@ -62,34 +61,36 @@ class _Share:
     nbytes: int = 0
 
 
-def worth_merging(parcels: Iterable[Parcel]) -> set[str]:
-    """The newest files of these parcels, if they are many and small: each checkpoint adds one."""
+def worth_merging(ranges: Iterable[EntryRange]) -> set[str]:
+    """Returns the names of these ranges' newest files, if they are many and small: each checkpoint adds
+    one."""
     shares: defaultdict[str, _Share] = defaultdict(_Share)
-    for parcel in parcels:
-        if name := file_of(parcel):
-            shares[name].samples += parcel.count
-            shares[name].nbytes += parcel.summary.nbytes
+    for held in ranges:
+        if name := file_of(held):
+            shares[name].samples += held.count
+            shares[name].nbytes += held.size.nbytes
     names = sorted(shares)
     count = mergeable([shares[name] for name in names], _LARGEST_MERGE, _FAN_IN)
     return set(names[len(names) - count :])
 
 
-def fetched(parcels: Iterable[Parcel], names: set[str]) -> Iterator[Parcel]:
-    """The parcels, with those in these files in memory. A damaged one stays, to be counted as lost."""
-    for parcel in parcels:
-        entries = parcel.load() if file_of(parcel) in names else None
-        yield parcel if entries is None else Parcel(parcel.first, parcel.count, entries)
+def fetched(ranges: Iterable[EntryRange], names: set[str]) -> Iterator[EntryRange]:
+    """Yields the ranges, with those in these files loaded. A damaged one stays as it is, to be counted as
+    lost."""
+    for held in ranges:
+        entries = held.load() if file_of(held) in names else None
+        yield held if entries is None else EntryRange(held.first, held.count, entries)
 
 
-def stow(writer: Writer, parcels: Iterable[Parcel]) -> list[Parcel]:
-    """Writes those parcels that are in memory, and gives ones that all point to files."""
-    stowed = []
-    for parcel in packed(parcels):
-        if not isinstance(entries := parcel.source, Entries):
-            stowed.append(parcel)
+def spill(writer: FrameWriter, ranges: Iterable[EntryRange]) -> list[EntryRange]:
+    """Writes the ranges that are in memory, and returns ranges that all point to files."""
+    spilled = []
+    for held in repacked(ranges):
+        if not isinstance(entries := held.source, Entries):
+            spilled.append(held)
             continue
-        large = len(entries.cells) >= _WORTH_COMPRESSING
-        stored = [compress_table(entries.rows), compress_table(entries.cells)] if large else entries
-        source = Stowed(writer.sealed.name, *writer.add(codec.encode(stored)), writer.sealed)
-        stowed.append(Parcel(parcel.first, parcel.count, source, 0, parcel.summary))
-    return stowed
+        large = len(entries.properties) >= _WORTH_COMPRESSING
+        stored = [compress_table(entries.rows), compress_table(entries.properties)] if large else entries
+        source = BacklogFrame(writer.sealed.name, *writer.add(codec.encode(stored)), writer.sealed)
+        spilled.append(EntryRange(held.first, held.count, source, 0, held.size))
+    return spilled

@@ -1,4 +1,4 @@
-"""A directory's state as another process sees it, beside the writer. No file is changed."""
+"""Follows a directory's state from another process, beside its writer. It changes no file."""
 
 import time
 import zlib
@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from thinghistory.core.state import State
-from thinghistory.disk.backlog import Stowed
+from thinghistory.disk.backlog import BacklogFrame
 from thinghistory.disk.files.directory import VanishedError, kind_of, storage_errors
 from thinghistory.disk.history.segments import Segment
 from thinghistory.disk.recovery import ATTEMPTS, Image, Recovered, catch_up, journal_tail, open_files, recover
@@ -16,7 +16,7 @@ _PINNED = 32  # the newest segments, which the writer may merge at any moment
 _CLOCK_GRAIN = 2 * 10**9  # of a file's time of change; FAT has the coarsest
 
 
-class Reading:
+class Follower:
     """The state of a directory at one moment."""
 
     def __init__(self, path: Path) -> None:
@@ -33,7 +33,8 @@ class Reading:
                 segment.file.pin()
 
     def _with_journal(self) -> State:
-        """The journal's records go into a copy: they will come again, in the log."""
+        """Returns the state with the journal's records. They go into a copy, since the log will bring them
+        again."""
         state, journals = self.found.state, self.image.journals
         if any(journal_tail(state, journals)):
             state = state.copy()
@@ -42,7 +43,8 @@ class Reading:
         return state
 
     def _sign(self) -> list[object]:
-        """A mapped file's time of change is not kept up, and a recent one may hide a further change."""
+        """Returns what changes when the files do. Times of change are not enough for mapped or recently
+        changed files."""
         signature: list[object] = []
         for name in self.files.names(("checkpoint", "journal", "log")):
             with suppress(FileNotFoundError):
@@ -51,8 +53,8 @@ class Reading:
                 signature += name, changed, settled or zlib.crc32(path.read_bytes())
         return signature
 
-    def latest(self) -> Reading:
-        """This one brought up to date, where the log has only grown, or else a new one."""
+    def latest(self) -> Follower:
+        """Returns this follower brought up to date, if the log has only grown, or else a new one."""
         with storage_errors(self.files.path):
             if (signature := self._sign()) == self._signature:
                 return self
@@ -62,15 +64,17 @@ class Reading:
                     self.found, self.image = found, image
                     self.state, self._signature = self._with_journal(), signature
                     return self
-        return Reading(self.files.path)
+        return Follower(self.files.path)
 
     def sealed_sizes(self) -> dict[str, int]:
-        """The files in use that are written once, by name, with the least size that each must have."""
+        """Returns the names of the sealed files in use, with the least size that each must have."""
         state = self.state
         rings = (registration.ring for registration in state.registry.registrations.values())
-        sources = (parcel.source for ring in rings for parcel in ring.parcels)
+        sources = (held.source for ring in rings for held in ring.ranges)
         ends = [
-            (source.name, source.offset + source.length) for source in sources if isinstance(source, Stowed)
+            (source.name, source.offset + source.length)
+            for source in sources
+            if isinstance(source, BacklogFrame)
         ]
         ends += [(part.file.name, part.nbytes) for part in state.history.stored if isinstance(part, Segment)]
         ends += [(each.file.name, each.size) for each in self.found.key_files]
@@ -88,6 +92,7 @@ class Reading:
 
 
 def retried[T](attempt: Callable[[], T]) -> T:
+    """Calls `attempt` again while the writer removes files that it was about to read."""
     for _ in range(ATTEMPTS - 1):
         with suppress(VanishedError):
             return attempt()

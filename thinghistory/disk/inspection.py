@@ -10,7 +10,7 @@ import attrs
 from thinghistory.core.errors import StorageError
 from thinghistory.disk.files import system
 from thinghistory.disk.files.directory import ASIDE, Damage, Files, storage_errors
-from thinghistory.disk.follower import Reading, retried
+from thinghistory.disk.follower import Follower, retried
 from thinghistory.disk.recovery import Image, open_files, sound_frames
 
 
@@ -29,7 +29,7 @@ class Verification:
 
 
 def _nested(directory: Path) -> list[Path]:
-    """The recorders' directories inside this one, such as the aggregators' queues."""
+    """Returns the recorders' directories inside this one, such as the aggregators' queues."""
     inner = (path for path in sorted(directory.iterdir()) if path.is_dir() and path.name != ASIDE)
     return [path for path in inner if any(path.glob("checkpoint-*"))]
 
@@ -42,7 +42,7 @@ def verify(directory: str | os.PathLike[str]) -> Verification:
     """Checks every frame of every file in use, and that the state can be rebuilt. It changes nothing."""
     checked: dict[str, list[Damage]] = {}
     with storage_errors(path := Path(directory)):
-        found = retried(lambda: _verify(Reading(path), checked))
+        found = retried(lambda: _verify(Follower(path), checked))
         for inner in _nested(path):
             more = verify(inner)
             found = Verification(
@@ -54,17 +54,17 @@ def verify(directory: str | os.PathLike[str]) -> Verification:
     return found
 
 
-def _verify(reading: Reading, checked: dict[str, list[Damage]]) -> Verification:
-    """`checked` has the sealed files that an earlier attempt got through."""
-    files, sizes, history = reading.files, reading.sealed_sizes(), reading.state.history
+def _verify(follower: Follower, checked: dict[str, list[Damage]]) -> Verification:
+    """Makes one attempt. `checked` has the damage of the sealed files that earlier attempts got through."""
+    files, sizes, history = follower.files, follower.sealed_sizes(), follower.state.history
     for name in (name for name in sizes if name not in checked):
-        data = reading.contents(name) or b""
+        data = follower.contents(name) or b""
         sound_frames(files, name, data)
         if len(data) < sizes[name]:
             files.report(name, len(data))
         checked[name] = [damage for damage in files.damages() if damage.file == name]
     damage = {*files.damages(), *(damage for name in sizes for damage in checked[name])}
-    count = len(sizes) + sum(map(len, attrs.astuple(reading.image, recurse=False)))
+    count = len(sizes) + sum(map(len, attrs.astuple(follower.image, recurse=False)))
     samples = sum(part.samples for part in history.parts)
     return Verification(count, samples, sorted(damage, key=attrs.astuple), files.set_aside())
 
@@ -82,7 +82,7 @@ def backup(directory: str | os.PathLike[str], target: str | os.PathLike[str]) ->
     if source.resolve() in copy.resolve().parents:
         raise StorageError(f"{copy} lies inside {source}: put the backup elsewhere")
     with storage_errors(copy):
-        image = retried(lambda: _copy_sealed(Reading(source), copy))
+        image = retried(lambda: _copy_sealed(Follower(source), copy))
         for inner in _nested(source):
             backup(inner, copy / inner.name)
         _copy_store(source, copy)
@@ -92,16 +92,16 @@ def backup(directory: str | os.PathLike[str], target: str | os.PathLike[str]) ->
         system.sync_directory(copy)
 
 
-def _copy_sealed(reading: Reading, copy: Path) -> Image:
-    """The newest first, since the writer may merge them. An earlier attempt's copies count."""
+def _copy_sealed(follower: Follower, copy: Path) -> Image:
+    """Copies the sealed files that are still missing; the newest first, since the writer may merge them."""
     copy.mkdir(parents=True, exist_ok=True)
-    names = list(reading.sealed_sizes())
+    names = list(follower.sealed_sizes())
     for name in reversed(names):
-        if not (copy / name).exists() and (data := reading.contents(name)) is not None:
+        if not (copy / name).exists() and (data := follower.contents(name)) is not None:
             _save(copy / name, data)
     for name in set(Files(copy).names()) - set(names):
         system.remove(copy / name)
-    return reading.image
+    return follower.image
 
 
 def _copy_store(source: Path, copy: Path) -> None:

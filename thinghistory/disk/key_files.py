@@ -8,16 +8,16 @@ import attrs
 from thinghistory.core.idempotency import RECORD, UsedKeys, oldest_valid
 from thinghistory.core.time.instants import EARLIEST
 from thinghistory.disk.files import frames
-from thinghistory.disk.files.directory import Files, Sealed
+from thinghistory.disk.files.directory import Files, SealedFile
 
 _WORTH_A_FILE = 2048 * RECORD
 
 
 @attrs.frozen
 class KeyFile:
-    """Two copies of the records of the keys that were used before `end`, and since the previous file's."""
+    """A file with two copies of the keys that were used before `end`, and since the previous file's."""
 
-    file: Sealed
+    file: SealedFile
     end: int
     size: int
     length: int  # of each copy
@@ -26,9 +26,12 @@ class KeyFile:
         return [self.file.name, self.end, self.size, self.length]
 
 
-def settle(stored: list[KeyFile], files: Files, keys: UsedKeys, now: int) -> tuple[list[KeyFile], bytes]:
-    """The files for a checkpoint at `now`, and the records that are in none of them. More keys may yet be
-    used at `now` itself, so a file ends before it."""
+def store(stored: list[KeyFile], files: Files, keys: UsedKeys, now: int) -> tuple[list[KeyFile], bytes]:
+    """Writes a key file if that pays. Returns the files for a checkpoint at `now`, and the keys that are in
+    none.
+
+    More keys may yet be used at `now` itself, so a file ends before it.
+    """
     stored = [each for each in stored if each.end > oldest_valid(now)]
     start = max(oldest_valid(now), stored[-1].end if stored else EARLIEST)
     if len(records := keys.records(start, now)) < _WORTH_A_FILE:

@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from thinghistory.core.delivery.ring import Parcel
+from thinghistory.core.delivery.ring import EntryRange
 from thinghistory.core.entries.entries import Entries
 from thinghistory.core.errors import StorageError
 from thinghistory.core.ingest import records
@@ -24,7 +24,7 @@ from thinghistory.disk.wal.log import LEAST_RESERVE, Log
 
 _LOG_BYTES = 1 << 24
 _LOG_FOLDS = 1500  # replaying one takes about a millisecond
-_INLINE_CELLS = 20_000
+_INLINE_PROPERTIES = 20_000
 
 
 def default_limit(path: Path) -> int:
@@ -67,17 +67,20 @@ class Storage:
                 self.log.salvage(found.log_names)
             for op in journal_tail(self.state, image.journals):
                 self.state.apply(op)
-                self.log.append_or_owe(op)
+                self.log.append_or_defer(op)
             self.files.count_from(self.state.position[0] + 1)
         self.state.largest_merge = 1 << 22  # a checkpoint merges the rest, on its own thread
         self.limit = self.settings["history_limit"] or default_limit(self.files.path)
         self.stale = self.settings != stored or bool(self.files.damage)
 
     def new_journal(self, size: int) -> tuple[int, mmap.mmap]:
-        """A mapped file that is written and synced throughout. So a full disk shows here, not as a fault in a
-        later store to memory, and after a power cut a page that never landed is told from one that did."""
+        """Creates and maps a journal file, filled and synced throughout.
+
+        So a full disk shows here, not as a fault in a later store to memory. After a power cut, the fill also
+        marks each page that never reached the disk.
+        """
         with storage_errors(self.files.path):
-            self.log.hold(6 * size + LEAST_RESERVE)  # for three files' records, and as much in entries
+            self.log.set_reserve(6 * size + LEAST_RESERVE)  # for three files' records, and as much in entries
             with self.files.creating(name := self.files.new_name("journal")) as file, file:
                 system.write(file, len(frames.HEADER), records.UNWRITTEN * (size // 8 - 2))
                 system.sync(file)
@@ -90,25 +93,26 @@ class Storage:
                 if number_of(name) < before:
                     self.files.remove(name)
 
-    def keep(self, parts: Iterable[Entries]) -> list[Any]:
-        """A new registration's first entries: as they are if they are few, else as parcels on disk."""
-        held, parts = [], iter(parts)
+    def keep(self, parts: Iterable[Entries]) -> list[Entries | EntryRange]:
+        """Returns a new registration's first entries: as they are if they are few, and else written to a
+        backlog file."""
+        few, parts = [], iter(parts)
         for entries in parts:
-            held.append(entries)
-            if sum(len(each.cells) for each in held) > _INLINE_CELLS:
+            few.append(entries)
+            if sum(len(each.properties) for each in few) > _INLINE_PROPERTIES:
                 break
         else:
-            return held
+            return list(few)
         with storage_errors(self.files.path):
             with self.files.writing(self.files.new_name("backlog")) as writer:
-                parcels = (Parcel(1, len(each), each) for each in chain(held, parts))
-                stowed = [piece for parcel in parcels for piece in backlog.stow(writer, [parcel])]
+                ranges = (EntryRange(1, len(each), each) for each in chain(few, parts))
+                spilled = [piece for held in ranges for piece in backlog.spill(writer, [held])]
             system.sync_directory(self.files.path)
-        return stowed
+        return list(spilled)
 
     @property
     def pressure(self) -> float:
-        """From 1 on, a checkpoint is due."""
+        """How near a checkpoint is: from 1 on, it is due."""
         waiting = sum(part.nbytes for part in self.state.history.recent)
         log_bytes = max(_LOG_BYTES, 2 * self.checkpoint_size)
         shares = (

@@ -5,7 +5,8 @@ from typing import NamedTuple, Protocol
 
 from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.time.instants import DAY, duration_ns
+from thinghistory.core.time.durations import duration_ns
+from thinghistory.core.time.instants import DAY
 
 _FIXED = "1ms 10ms 100ms 1s 5s 10s 30s 1m 5m 10m 15m 30m 1h 2h 3h 6h 12h 1d 1w"
 _ROUND = {name: duration_ns(name, "window") for name in _FIXED.split()}
@@ -17,7 +18,8 @@ class Extent(NamedTuple):
     most_values: int  # that one property has
 
     def round_window(self, pieces: int, values_each: int = 1) -> str:
-        """The shortest round window that gives `pieces` at most, with `values_each` in most of them."""
+        """Returns the shortest round window that gives `pieces` at most, with `values_each` in most of
+        them."""
         least = self.span_ns / max(min(pieces, self.most_values // values_each - 1), 1)
         return next((name for name, size in _ROUND.items() if size >= least * 0.999), "10y")
 

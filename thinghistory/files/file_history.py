@@ -54,7 +54,8 @@ class FileHistory:
         return self._extent
 
     def _measure(self) -> Extent:
-        """Small files are staged on the way. In large ones, a thing's rows count for its values."""
+        """Measures the files. Small ones are staged on the way; in large ones, each row counts as one
+        value."""
         kept, cells, counts, start, end = deque[Rows](), 0, Counter[str](), LATEST, EARLIEST
         for rows, done in self.inputs.rows():
             kept.append(rows)
@@ -79,10 +80,11 @@ class FileHistory:
 
 
 def _streamed(inputs: Inputs, parameters: HistoryParameters) -> HistoryBatch | None:
-    """The entries, or `None` where they need staging. The clock stands still, so no window closes early."""
+    """Returns the entries, or `None` where they need staging. The clock stands still, so no window closes
+    early."""
     if not parameters.sampling_window:
         return None
-    needs_order, latest = Recipe.of(parameters).carries, dict[str, int]()
+    needs_order, latest = Recipe(parameters).carrying, dict[str, int]()
     consumer = zone = None
     with staging.still_recorder(None, history_limit=1) as recorder:
         for rows, done in inputs.rows():
@@ -103,7 +105,7 @@ def _streamed(inputs: Inputs, parameters: HistoryParameters) -> HistoryBatch | N
 
 
 def _has_too_many_windows(recorder: Recorder, done: float) -> bool:
-    """Whether it will have, if the rest of the files is like the share `done`."""
+    """Returns whether there will be too many open windows, judging by the share `done` of the files."""
     status = recorder.status()
     windows: float = status["open_windows"] / max(done, 0.01)
     cells: float = windows * status["properties"] / max(status["things"], 1)

@@ -62,7 +62,7 @@ def importing(
 
 @contextmanager
 def _staged(inputs: Inputs, target: Recorder) -> Iterator[Recorder]:
-    """The file, in the form that it will take if its size may matter: on disk, closing compresses it."""
+    """Stages the file. If its size may matter, that is done on disk, where closing compresses it."""
     with ExitStack() as cleanup:
         source = cleanup.enter_context(stage(inputs.tables()))
         size = source.status()["history"]["bytes"]

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.globs import matches
 from thinghistory.core.ingest.rows import Rows
 from thinghistory.core.messages import nearest
-from thinghistory.core.names import matches
 from thinghistory.files.report import Report
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.output.writing import property_of
@@ -63,7 +63,7 @@ class Inputs:
         return self.options.tz or (next(iter(self._zones)) if len(self._zones) == 1 else None)
 
     def rows(self) -> Iterator[tuple[Rows, float]]:
-        """Each table, with the share of the files that has been read."""
+        """Returns each table, with the share of the files that has been read."""
         return prefetched(self._rows())
 
     def tables(self) -> Iterator[Rows]:

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from thinghistory.core.columnar.table import changes
+from thinghistory.core.columnar.arrays import changes
 from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.ingest.rows import Rows
 from thinghistory.formats.output.writing import pieces
@@ -24,7 +24,8 @@ from thinghistory.recording.recorder import Recorder
 
 
 def new_values(source: Recorder, target: Recorder) -> Iterator[tuple[list[Rows], int]]:
-    """Tables of new values in order of time, each list with the number of values that were compared."""
+    """Yields tables of new values in order of time, each list with the number of values that were
+    compared."""
     shared = sorted(set(source.things()) & set(target.things()))
     for batch in prefetched(_whole_instants(source.scan("*"))):
         tables = list(_tables([batch]))
@@ -39,7 +40,7 @@ def count_values(tables: Sequence[Rows]) -> int:
 
 
 def _whole_instants(batches: Iterator[HistoryBatch]) -> Iterator[HistoryBatch]:
-    """Batches that do not part equal times: a repeat would be taken for a value that was known before."""
+    """Yields batches that keep equal times together. Otherwise a repeat would be taken for a known value."""
     held = HistoryBatch()
     for batch in filter(None, batches):
         if held and held.times_ns.max() < batch.times_ns.min():
@@ -81,7 +82,7 @@ def _without(tables: list[Rows], known: Iterator[Rows]) -> list[Rows]:
 
 
 def _are_alike(ours: list[Rows], theirs: list[Rows]) -> bool:
-    """Whether each property has the same values in the same order."""
+    """Returns whether each property has the same values in the same order."""
     left, right = _identities_by_name(ours), _identities_by_name(theirs)
     return left.keys() == right.keys() and all(np.array_equal(left[name], right[name]) for name in left)
 
@@ -95,7 +96,7 @@ def _identities_by_name(tables: list[Rows]) -> dict[str, NDArray[np.uint64]]:
 
 
 def _masked(tables: list[Rows], new: NDArray[np.bool_]) -> Iterator[Rows]:
-    """`new` has a mark for each value, in the order of `_identities`."""
+    """Returns the tables with only their new values. `new` marks those, in the order of `_identities`."""
     for rows in tables:
         columns = {}
         for name, cells in rows.columns.items():
@@ -114,14 +115,15 @@ def _sorted_identities(tables: list[Rows]) -> tuple[NDArray[np.uint64], NDArray[
 
 
 def _order_of(hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
-    """A quicker `argsort`: `sort` orders the high bits with the positions below them, and little is left."""
+    """Returns a quicker `argsort` of hashes: it sorts their high bits with the positions below, and then the
+    few ties."""
     low = np.uint64((1 << len(hashes).bit_length()) - 1)
     nearly = (np.sort(hashes & ~low | np.arange(len(hashes), dtype=np.uint64)) & low).astype(np.intp)
     return np.take(nearly, np.argsort(hashes[nearly], kind="stable"))
 
 
 def _identities(rows: Rows) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.int64]]]:
-    """By column, for each value a hash of its thing, time, property and itself; and its time."""
+    """Yields for each column its values' hashes (of thing, time, property and value) and their times."""
     times = np.asarray(rows.times).view(np.int64)
     things = pl.Series(rows.things).hash().to_numpy()[np.asarray(rows.thing_index)]
     updates = pl.Series(things ^ times.view(np.uint64)).hash().to_numpy()
@@ -132,7 +134,8 @@ def _identities(rows: Rows) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.int
 
 
 def _bits(values: NDArray[Any]) -> NDArray[np.uint64]:
-    """64 bits for each value, which are the same in an array of its own type and in one of objects."""
+    """Returns 64 bits for each value, which are the same in an array of its own type and in one of
+    objects."""
     kind = values.dtype.kind
     if kind == "f" or (kind in "iu" and values.min() > -EXACT_FLOATS and values.max() < EXACT_FLOATS):
         return np.asarray(np.where(values == values, values + 0.0, np.nan).view(np.uint64))

@@ -10,10 +10,13 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from thinghistory.core import aggregates
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.messages import needs_extra, printable
-from thinghistory.core.parameters import SUFFIXES, HistoryParameters, Months
-from thinghistory.core.time.instants import span_ns, zone
+from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.time.durations import timedelta_ns
+from thinghistory.core.time.grids import Months
+from thinghistory.core.time.zones import zone
 from thinghistory.files.extent import Scannable
 from thinghistory.formats.output.writing import pieces, property_of
 
@@ -43,7 +46,7 @@ def check_target(path: Path) -> None:
 
 
 def figure(history: Scannable, parameters: HistoryParameters, note: Callable[[str], None]) -> Figure:
-    """Without a window in `parameters` it picks one. It draws their first aggregate but min, max and n."""
+    """Draws the first aggregate of `parameters` other than min, max and n. Without a window, it picks one."""
     aggregate = next((each for each in parameters.compute if each not in ("min", "max", "n")), "avg")
     parameters = attrs.evolve(
         parameters,
@@ -51,7 +54,7 @@ def figure(history: Scannable, parameters: HistoryParameters, note: Callable[[st
         compute=[aggregate, "min", "max"],
         properties=parameters.properties and list(map(property_of, parameters.properties)),
     )
-    traces = _traces(history, parameters, SUFFIXES[aggregate], note)
+    traces = _traces(history, parameters, aggregates.named(aggregate).suffix, note)
     if not traces:
         raise InvalidValueError("--plot: there are no numbers to draw")
     window = parameters.to_dict()["sampling_window"]
@@ -68,7 +71,7 @@ def save(picture: Figure, path: Path) -> None:
 
 def _window(history: Scannable, asked: Any) -> Any:
     extent = history.extent()
-    if isinstance(asked, Months) or (asked and extent.span_ns < _MAX_WINDOWS * span_ns(asked)):
+    if isinstance(asked, Months) or (asked and extent.span_ns < _MAX_WINDOWS * timedelta_ns(asked)):
         return asked
     return extent.round_window(_USUAL_WINDOWS, values_each=2)
 
@@ -145,7 +148,7 @@ def _style(axes: Axes, title: str, timezone: str) -> None:
 
 
 def _draw(axes: Axes, trace: Trace, colour: str, aggregate: str) -> None:
-    """Each window is a step from its start to its end. One that stands alone also gets a dot."""
+    """Draws each window as a step from its start to its end. One that stands alone also gets a dot."""
     starts, ends, values, lows, highs = trace.T
     if aggregate not in _LEVELS:
         lows, highs = values * 0, values
@@ -164,5 +167,5 @@ def _moments(seconds: NDArray[np.float64]) -> NDArray[np.datetime64]:
 
 
 def _label(text: str) -> str:
-    """Matplotlib would read dollar signs as mathematics."""
+    """Escapes dollar signs, which Matplotlib would read as mathematics."""
     return printable(text if len(text) < 70 else text[:67] + "...").replace("$", r"\$")

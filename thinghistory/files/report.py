@@ -21,7 +21,7 @@ class Report:
         logging.getLogger("thinghistory").warning(text)
 
     def progress(self, work: str, done: float | None) -> None:
-        """`done` is the share of `work` that is done, if that is known."""
+        """Reports that the share `done` of `work` is done; None if that is not known."""
 
 
 class TerminalReport(Report):

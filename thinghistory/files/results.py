@@ -80,7 +80,8 @@ class Output:
 
 
 def _json_lines(batches: Iterable[HistoryBatch], *, in_ascii: bool) -> Iterator[str]:
-    """JSON's own escapes keep control codes from a terminal."""
+    """Yields the entries as JSON Lines. With `in_ascii`, JSON's escapes keep control codes from a
+    terminal."""
     for batch in batches:
         for start in range(0, len(batch), _LINES_AT_ONCE):
             text = batch[start : start + _LINES_AT_ONCE].to_json_lines()

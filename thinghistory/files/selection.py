@@ -1,6 +1,5 @@
 """Which part of a history is asked for."""
 
-import re
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -11,7 +10,9 @@ from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.messages import nearest
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.time.instants import duration_ns, instant_ns, to_datetime, written_ns, zone
+from thinghistory.core.time.instants import to_datetime
+from thinghistory.core.time.parsing import parse_time
+from thinghistory.core.time.zones import zone
 from thinghistory.files.extent import Extent
 from thinghistory.recording.recorder import Recorder
 
@@ -39,7 +40,7 @@ class RecorderRange:
 def select(
     recorder: Recorder, things: list[str], start: str | None, end: str | None, tz: str
 ) -> RecorderRange:
-    """The selection that the options of `read` ask for."""
+    """Returns the selection that the options of `read` ask for."""
     for pattern in things:
         if not recorder.things(pattern) and (known := recorder.things()):
             raise InvalidValueError(
@@ -52,10 +53,4 @@ def select(
 
 
 def _moment(text: str | None, option: str, tz: str) -> datetime | None:
-    if text is None:
-        return None
-    if re.fullmatch(r"\d{9,10}(?:\.\d+)?", text):
-        return to_datetime(instant_ns(float(text), option))
-    if re.fullmatch(r"-?(?:[\d.]+ ?[a-z]+)+", text):
-        return to_datetime(time.time_ns() - abs(duration_ns(text, option, signed=True)))
-    return to_datetime(written_ns(text, option, zone(tz), ", epoch seconds, or a time ago such as 2h"))
+    return None if text is None else to_datetime(parse_time(text, option, zone(tz), time.time_ns()))

@@ -18,7 +18,8 @@ _NO_LIMIT = 1 << 62
 
 
 def still_recorder(directory: Path | None, history_limit: int) -> Recorder:
-    """Its clock stands at the end of time, as the recorder takes far longer over values from the future."""
+    """Opens a recorder whose clock stands at the end of time, since values from the future take far
+    longer."""
     return Recorder(directory, clock=ManualClock(LIMIT_SECONDS - 1), history_limit=history_limit)
 
 
@@ -28,7 +29,8 @@ def count_cells(rows: Rows) -> int:
 
 @contextmanager
 def stage(tables: Iterator[Rows], *, on_disk: bool = False) -> Iterator[Recorder]:
-    """Small files stay in memory. Others go to a temporary directory, so that memory stays flat."""
+    """Records the tables in a recorder of their own: in memory if they are small, and else in a temporary
+    directory."""
     first, cells = deque[Rows](), 0
     while not on_disk and (rows := next(tables, None)):
         first.append(rows)

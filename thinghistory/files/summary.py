@@ -7,7 +7,7 @@ import attrs
 
 from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.time.instants import Duration
+from thinghistory.core.time.durations import Duration
 from thinghistory.files.file_history import FileHistory
 from thinghistory.files.inputs import File, Inputs, listed
 from thinghistory.files.report import Report
@@ -29,7 +29,7 @@ def summarize(
     meter: str = "total",
     **options: Any,
 ) -> HistoryBatch:
-    """The windows of one file or several, by time and then by thing.
+    """Returns the windows of one file or several, by time and then by thing.
 
     Without `window` it picks a round one, and `"all"` gives one entry for each thing. `options` are those of
     the command, such as `tz`, `time`, `thing_column` and `missing`. Notes go to the `thinghistory` logger.
@@ -54,7 +54,7 @@ def summarize(
 
 
 def for_a_screen(history: FileHistory, parameters: HistoryParameters) -> HistoryParameters:
-    """`parameters` with the round window that fills a screen."""
+    """Returns `parameters` with the round window that fills a screen."""
     window = history.extent().round_window(_ROWS_ON_A_SCREEN)
     history.inputs.report.note(f"the windows are {window} long; --window sets another length")
     return attrs.evolve(parameters, sampling_window=window)

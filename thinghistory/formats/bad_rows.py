@@ -16,7 +16,7 @@ class BadRows:
     _first: str = ""
 
     def __call__(self, lines: pl.Series | list[int], cause: str) -> None:
-        """`cause` is that of the first of `lines`."""
+        """Refuses or counts bad rows. `cause` is that of the first of `lines`."""
         message = f"{self.place} {lines[0]}: {cause}"
         if not self._skip:
             raise InvalidValueError(f"{message}; --skip-bad-rows leaves such rows out")

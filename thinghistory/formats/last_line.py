@@ -31,7 +31,8 @@ class LastLine:
     def checked(
         self, blocks: Iterator[TextBlock], rows_of: Callable[[list[str]], list[Row]]
     ) -> Iterator[TextBlock]:
-        """`rows_of` cuts lines, each with its line end, into cells."""
+        """Yields the blocks, without a last line that is left for the next import. `rows_of` cuts lines, each
+        with its line end, into cells."""
         before = b""
         for block in blocks:
             if block.unended:
@@ -72,7 +73,8 @@ class LastLine:
 
 
 def _is_open_for_writing(path: Path) -> bool:
-    """Only Linux tells how a file is open. Elsewhere, any other process that has it counts."""
+    """Returns whether a process is writing to the file. Only Linux tells how a file is open. Elsewhere, any
+    other process that has it counts."""
     import psutil
 
     name = str(path.resolve())
@@ -85,7 +87,8 @@ def _is_open_for_writing(path: Path) -> bool:
 
 
 def _lacks_a_part(last: Row, above: list[Row]) -> bool:
-    """Whether it lacks a closing quote, a cell that each row above fills, or digits of an epoch time."""
+    """Returns whether it lacks a closing quote, a cell that each row above fills, or digits of an epoch
+    time."""
     if not above or not re.search("[0-9]", "".join(last)):
         return False
     end, ends = last[-1], _ends(last, above)
@@ -98,7 +101,7 @@ def _lacks_a_part(last: Row, above: list[Row]) -> bool:
 
 
 def _ends_short(last: Row, above: list[Row]) -> bool:
-    """Whether it ends in a number that is shorter, or has fewer decimals, than in each row above."""
+    """Returns whether it ends in a number that is shorter, or has fewer decimals, than in each row above."""
     ends = _ends(last, above)
     if len(ends) < _FEWEST_NUMBERS or not re.fullmatch("[-+0-9.,]+", last[-1]):
         return False
@@ -106,7 +109,7 @@ def _ends_short(last: Row, above: list[Row]) -> bool:
 
 
 def _ends(last: Row, above: list[Row]) -> list[str]:
-    """The cells above its last one."""
+    """Returns the cells above its last one."""
     return [row[len(last) - 1] for row in above if 0 < len(last) <= len(row)]
 
 

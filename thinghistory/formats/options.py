@@ -1,20 +1,38 @@
-"""What a caller can say about a file where the file itself cannot settle it."""
+"""The options with which a caller settles what a file leaves ambiguous."""
 
 import codecs
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import attrs
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.messages import nearest
-from thinghistory.core.time.instants import zone
+from thinghistory.core import checks
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.messages import brief
+from thinghistory.core.time.zones import zone
+
+_option = partial(checks.setting, spell=lambda name: f"--{checks.dashed(name)}")
 
 
 def _texts(given: str | float | Iterable[str | float] | None) -> tuple[str, ...]:
     if given is None:
         return ()
     return (str(given),) if isinstance(given, str | int | float) else tuple(map(str, given))
+
+
+def _zone(name: Any, option: str) -> Any:
+    return name and zone(checks.text(name, option)) and name
+
+
+def _encoding(name: str, option: str) -> str:
+    try:
+        "a".encode(codecs.lookup(checks.text(name, option)).name)
+    except LookupError, ValueError:
+        raise InvalidValueError(
+            "must name an encoding such as cp1251 or shift_jis", option, brief(name)
+        ) from None
+    return name
 
 
 @attrs.frozen(kw_only=True)
@@ -25,36 +43,20 @@ class ReadOptions:
     thing_column: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     time: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     time_format: str | None = None
-    date_order: str | None = None
-    tz: str | None = None
-    input_tz: str | None = None
+    date_order: str | None = _option(partial(checks.one_of, known=("dmy", "mdy", "ymd")), None)
+    tz: str | None = _option(_zone, None)
+    input_tz: str | None = _option(_zone, None)
     missing: tuple[str, ...] = attrs.field(default=(), converter=_texts)
-    decimal: str | None = None
-    encoding: str | None = None
+    decimal: str | None = _option(partial(checks.one_of, known=("point", "comma")), None)
+    encoding: str | None = _option(_encoding, None)
     sheet: str | None = None
     skip_bad_rows: bool = False
 
     def __attrs_post_init__(self) -> None:
         if self.thing is not None and self.thing_column:
             raise InvalidValueError("give --thing or --thing-column, not both")
-        if self.date_order not in (None, "dmy", "mdy", "ymd"):
-            raise InvalidValueError(f"--date-order must be dmy, mdy or ymd, not {self.date_order!r}")
-        if self.decimal not in (None, "point", "comma"):
-            raise InvalidValueError(f"--decimal must be point or comma, not {self.decimal!r}")
-        for name in filter(None, (self.tz, self.input_tz)):
-            zone(name)
-        if self.encoding is not None:
-            try:
-                "a".encode(codecs.lookup(self.encoding).name)
-            except LookupError, ValueError:
-                raise InvalidValueError(
-                    f"--encoding must name an encoding such as cp1251 or shift_jis, not {self.encoding!r}"
-                ) from None
 
 
 def read_options(given: Mapping[str, Any]) -> ReadOptions:
-    """Options from a caller's keywords."""
-    known = attrs.fields_dict(ReadOptions)
-    for name in given.keys() - known.keys():
-        raise InvalidTypeError(f"there is no option {name!r}; the nearest is {nearest(name, known)!r}")
-    return ReadOptions(**given)
+    """Builds the options from a caller's keywords."""
+    return ReadOptions(**checks.fields(given, "this call", attrs.fields_dict(ReadOptions), noun="option"))

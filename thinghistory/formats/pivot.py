@@ -45,7 +45,7 @@ class Fields:
 
 
 def codes(texts: pl.Series, period: int = 1) -> tuple[Index, list[str]]:
-    """The distinct texts, and for each of `texts` its index among them.
+    """Returns the distinct texts, and for each of `texts` its index among them.
 
     It is quicker if they repeat themselves after each `period`.
     """
@@ -80,7 +80,8 @@ def pivot(things: Sequence[str], thing_index: Index, times: NDArray[Any], cells:
 
 
 def _filled(cells: Fields, height: int) -> NDArray[Any] | None:
-    """The values by row and name, if they have one type and each row has all names in the same order."""
+    """Returns the values by row and name, if they have one type and each row has all names in the same
+    order."""
     shape = (height, len(cells.names))
     if len(cells.parts) > 1 or len(cells.rows) != height * len(cells.names):
         return None
@@ -90,7 +91,7 @@ def _filled(cells: Fields, height: int) -> NDArray[Any] | None:
 
 
 def _runs(keys: Index) -> list[Index]:
-    """The positions of each distinct key, ascending."""
+    """Returns the positions of each distinct key, ascending."""
     keys = keys.astype(np.min_scalar_type(keys.max()))  # narrow keys get a radix sort
     order = np.argsort(keys, kind="stable")
     ordered = keys[order]
@@ -98,7 +99,7 @@ def _runs(keys: Index) -> list[Index]:
 
 
 def _by_kind(cells: Fields, thing_index: Index, thing_count: int) -> list[Index]:
-    """The cells, grouped by the first name that their thing has."""
+    """Returns the cells, grouped by the first name that their thing has."""
     owners = thing_index[cells.rows]
     first = np.full(thing_count, len(owners))
     np.minimum.at(first, owners, np.arange(len(owners)))
@@ -132,7 +133,7 @@ def _values(cells: Fields, part: NDArray[np.int8], place: Index) -> NDArray[Any]
 
 
 def _spread(values: NDArray[Any], slots: Index, height: int) -> NDArray[Any]:
-    """A column of `height` rows. Of a name that a row has twice, the last value counts."""
+    """Returns a column of `height` rows. Of a name that a row has twice, the last value counts."""
     last = np.r_[slots[1:] != slots[:-1], True]
     if not last.all():
         values, slots = values[last], slots[last]

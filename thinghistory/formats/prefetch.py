@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 
 def prefetched[Item](items: Iterable[Item]) -> Iterator[Item]:
-    """The same items and errors in the same order. No item may be `None`."""
+    """Yields the same items, computing each next one on a thread. No item may be `None`."""
     iterator = iter(items)
     with ThreadPoolExecutor(1, "thinghistory-read") as thread:
         coming = thread.submit(next, iterator, None)

@@ -79,7 +79,7 @@ def read_file(
 
 
 def _table(source: Source, suffix: str, options: ReadOptions, last_line: LastLine) -> InputTable | None:
-    """`None` for line protocol, which is no table."""
+    """Returns the file as a table, or None for line protocol."""
     head = source.head(16)
     if not head:
         raise InvalidValueError("it is empty")

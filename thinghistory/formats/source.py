@@ -50,12 +50,13 @@ class Source:
             return stream.read(size)
 
     def plain_path(self) -> Path:
-        """The content as a file of its own, for readers that seek."""
+        """Returns the content as a file of its own, for readers that seek."""
         with self._unzipped() as (stream, file):
             return self.path if stream is file else _spooled(stream, self._cleanup)
 
     def pieces(self) -> Iterator[TextBlock]:
-        """The text, cut between any characters. NULs, which loggers leave after a power cut, are dropped."""
+        """Yields the text, cut between any characters. NULs, which loggers leave after a power cut, are
+        dropped."""
         decoder, line, after_return = _Decoder(self.encoding), 1, False
         size = max(self.path.stat().st_size, 1)
         with self._unzipped() as (stream, file):
@@ -76,7 +77,7 @@ class Source:
                     return
 
     def blocks(self) -> Iterator[TextBlock]:
-        """The text, cut between lines."""
+        """Yields the text, cut between lines."""
         rest, line = b"", 1
         for piece in self.pieces():
             end, line = piece.data.rfind(b"\n") + 1, piece.line
@@ -104,12 +105,12 @@ class Source:
 
 
 def count_byte(data: bytes, character: str) -> int:
-    """Several times as quick as `bytes.count`."""
+    """Counts a character, several times as fast as `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
 def _with_plain_line_ends(data: bytes) -> bytes:
-    """Deleting one byte is several times as quick as replacing two."""
+    """Converts line ends to newlines. Deleting one byte is several times as fast as replacing two."""
     codes = np.frombuffer(data, np.uint8)
     if (codes.take(np.flatnonzero(codes == ord("\r")) + 1, mode="clip") == ord("\n")).all():
         return data.replace(b"\r", b"")
@@ -117,7 +118,8 @@ def _with_plain_line_ends(data: bytes) -> bytes:
 
 
 def path_of(name: str | os.PathLike[str], cleanup: ExitStack) -> Path:
-    """`-` is standard input. A pipe is copied to a temporary file, as a later row may settle an earlier."""
+    """Returns the path of an input. `-` is standard input. A pipe is copied to a temporary file, as a later
+    row may settle an earlier."""
     path = Path(name)
     if name == "-":
         return _spooled(sys.stdin.buffer, cleanup)
@@ -166,7 +168,8 @@ class _Decoder:
 
 
 def _detected(raw: bytes, *, at_start: bool) -> str:
-    """UTF-8 wins if it fits. The detector judges prose: it ranks Windows-1252 first for a table's `Δp`."""
+    """Returns the encoding of some text. UTF-8 wins if it fits. The detector judges prose: it ranks
+    Windows-1252 first for a table's `Δp`."""
     from charset_normalizer import from_bytes
 
     if at_start and (raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in raw[:4]):

@@ -25,7 +25,7 @@ class Chunk:
     broken: Sequence[tuple[int, str]] = ()
 
     def __getitem__(self, name: str) -> pl.Series:
-        """A column, empty if these rows lack it."""
+        """Returns a column, empty if these rows lack it."""
         if name in self.columns:
             return self.columns[name].alias("cell")
         return pl.Series("cell", [None] * len(self.lines), pl.String)
@@ -71,7 +71,7 @@ class InputTable:
         raise InvalidValueError("it has no data rows")
 
     def column(self, asked: str, option: str) -> str:
-        """The column that an option names, whatever its case."""
+        """Returns the column that an option names, whatever its case."""
         names = list(self.first.columns)
         for same in (str, str.casefold):
             for name in names:
@@ -87,7 +87,7 @@ def clean_name(name: str) -> str:
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
-    """A name for each column: `column 3` for a blank one, and `temp (2)` for a second `temp`."""
+    """Returns a name for each column: `column 3` for a blank one, and `temp (2)` for a second `temp`."""
     taken: dict[str, int] = {}
     for number, written in enumerate(names, 1):
         name = base = clean_name(written) or f"column {number}"
@@ -104,17 +104,18 @@ def check_width(columns: int) -> None:
 
 
 def greatest_size(numbers: pl.Series) -> float:
-    """The greatest absolute value, or 0 if there is none."""
+    """Returns the greatest absolute value, or 0 if there is none."""
     ends = (numbers.min(), numbers.max())
     return max((abs(each) for each in ends if isinstance(each, int | float)), default=0)
 
 
 def clean_text(cells: pl.Series) -> pl.Series:
-    """Cells as text without padding, spelled alike on every system. A blank one is null."""
+    """Returns cells as text without padding, spelled alike on every system. A blank one is null."""
     text = pl.first().cast(pl.String).str.replace_all("[\xa0\u202f]", " ").str.strip_chars()
     return cells.to_frame().select(text.str.normalize("NFC").replace("", None)).to_series()
 
 
 def plainly_fractions(texts: pl.Series, stored: pl.Series) -> pl.Series:
-    """`texts`, in which those `stored` as numbers cannot be taken for thousands: 1.234 becomes 1.2340."""
+    """Returns `texts`, in which those `stored` as numbers cannot be taken for thousands: 1.234 becomes
+    1.2340."""
     return texts.str.replace(r"^-?[0-9]{1,3}\.[0-9]{3}$", "${0}0").zip_with(stored, texts)

@@ -8,7 +8,8 @@ from typing import Any
 from thinghistory.core import checks
 from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError
-from thinghistory.core.time.instants import SECOND, Duration, duration_ns
+from thinghistory.core.time.durations import Duration, duration_ns
+from thinghistory.core.time.instants import SECOND
 from thinghistory.forwarding import messages
 from thinghistory.forwarding.config import AggregatorConfig
 from thinghistory.forwarding.errors import InactiveAggregatorError
@@ -79,7 +80,7 @@ class Aggregator:
             )
 
     def set_aside(self, max_count: int = 1000, *, after: int = 0) -> list[SetAside]:
-        """The messages that are set aside, oldest first, after that sequence."""
+        """Returns the messages that are set aside, oldest first, after that sequence."""
         return self.queue.list_aside(after, max_count)
 
     def resend_set_aside(self, through: int | None = None) -> int:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -11,13 +11,14 @@ from urllib.parse import urlsplit
 import attrs
 
 from thinghistory.core import checks
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.messages import nearest
-from thinghistory.core.time.instants import duration_ns
+from thinghistory.core.errors import InputError, InvalidTypeError, InvalidValueError
+from thinghistory.core.messages import suggestion
+from thinghistory.core.time.durations import duration_ns
 from thinghistory.forwarding.messages import DATA_TYPES, Listener
 
 CONFIG_KEYS = ("aggregators", "listener-base-url", "playback-target")
 
+_field = partial(checks.setting, spell=checks.dashed)
 _LONGEST_NAME = 255
 _LONGEST_WAIT = 366 * 86_400_000
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -25,7 +26,7 @@ _OWN_HEADERS = ("idempotency-key", "content-length", "transfer-encoding")
 
 
 def _whole(value: object, key: str, lowest: int = 0, highest: int = 2**63 - 1) -> int:
-    """Digits count as their number, since that is how one comes from the environment."""
+    """Checks a whole number, which may be given as digits, as it comes from the environment."""
     if isinstance(value, str) and re.fullmatch("[0-9]{1,19}", value):
         value = int(value)
     return checks.integer(value, key, lowest, highest)
@@ -44,7 +45,7 @@ def _flag(value: object, key: str) -> bool:
 def _name(value: object, key: str) -> str:
     name = checks.text(value, key)
     if not name.isprintable() or len(name.encode()) > _LONGEST_NAME:
-        raise InvalidValueError(f"{key} must be printable, and {_LONGEST_NAME} bytes long at most")
+        raise InvalidValueError(f"must be printable, and {_LONGEST_NAME} bytes long at most", key)
     return name
 
 
@@ -56,18 +57,18 @@ def _url(value: object, key: str) -> str:
     except ValueError:
         usable = False
     if not usable or not text.isprintable():
-        raise InvalidValueError(f"{key} must be a URL such as https://example.org/ingest")
+        raise InvalidValueError("must be a URL such as https://example.org/ingest", key)
     return text
 
 
 def _headers(value: object, key: str) -> dict[str, str]:
     if not isinstance(value, Mapping):
-        raise InvalidTypeError(f"{key} must map the names of headers to their values")
+        raise InvalidTypeError("must map the names of headers to their values", key)
     for name, text in value.items():
         if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name)):
-            raise InvalidValueError(f"{key} has a name that HTTP does not allow")
+            raise InvalidValueError("has a name that HTTP does not allow", key)
         if name.lower() in _OWN_HEADERS:
-            raise InvalidValueError(f"{key} cannot set {name}, which differs for each batch")
+            raise InvalidValueError(f"cannot set {name}, which differs for each batch", key)
         if not isinstance(text, str) or not re.fullmatch("[ -~]+", text.strip()):
             raise InvalidValueError(f"{key}.{name} must be one line of ASCII text; put a number in quotes")
     return {name: text.strip() for name, text in value.items()}
@@ -75,17 +76,8 @@ def _headers(value: object, key: str) -> dict[str, str]:
 
 def _callable(value: object, key: str) -> object:
     if not callable(value):
-        raise InvalidTypeError(f"{key} must be callable; a URL goes in listener-url")
+        raise InvalidTypeError("must be callable; a URL goes in listener-url", key)
     return value
-
-
-def _field(check: Callable[[Any, str], Any], default: Any = attrs.NOTHING, **options: Any) -> Any:
-    """`check` gets the value and its key, as a config file spells it. A default of None may also be given."""
-
-    def convert(value: Any, field: attrs.Attribute[Any]) -> Any:
-        return None if value is None and default is None else check(value, field.name.replace("_", "-"))
-
-    return attrs.field(default=default, converter=attrs.Converter(convert, takes_field=True), **options)
 
 
 @attrs.frozen(kw_only=True)
@@ -105,7 +97,7 @@ class AggregatorConfig:
     listener_url: str | None = _field(_url, None, repr=False)
     listener_headers: Mapping[str, str] = _field(_headers, attrs.Factory(dict), repr=False)
     listener_timeout: int = _field(partial(_milliseconds, lowest=1), 30_000)
-    listener: Listener | None = _field(_callable, None, repr=False)  # noqa: RUF009
+    listener: Listener | None = _field(_callable, None, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if self.listener is not None and self.listener_url:
@@ -113,25 +105,21 @@ class AggregatorConfig:
 
     @classmethod
     def from_mapping(cls, mapping: object, path: str = "the aggregator") -> AggregatorConfig:
-        """From the keys of a config file. One with no value takes its default."""
-        if not isinstance(mapping, Mapping):
-            raise InvalidTypeError(f"{path} must be a mapping with name, entity-id and data-type")
-        known = [name.replace("_", "-") for name in attrs.fields_dict(cls) if name != "listener"]
+        """Builds it from a config file's keys. One with no value takes its default."""
+        known = [checks.dashed(name) for name in attrs.fields_dict(cls) if name != "listener"]
         given = checks.fields(mapping, path, known, ("name", "entity-id", "data-type"))
         if "listener-url" in given:  # an empty variable must not send the batches elsewhere
             _url(given["listener-url"], f"{path}.listener-url")
         try:
             return cls(**{key.replace("-", "_"): value for key, value in given.items() if value is not None})
-        except (InvalidValueError, InvalidTypeError) as error:
-            raise type(error)(f"{path}.{error}") from None
+        except InputError as error:
+            raise error.within(path, ".") from None
 
 
 def _aggregators(value: object, key: str) -> tuple[AggregatorConfig, ...]:
-    if not isinstance(value, list | tuple):
-        raise InvalidTypeError(f"{key} must be a list")
     configs = tuple(
         each if isinstance(each, AggregatorConfig) else AggregatorConfig.from_mapping(each, f"{key}[{i}]")
-        for i, each in enumerate(value)
+        for i, each in enumerate(checks.sequence(value, key))
     )
     for field in ("name", "entity-id", "source"):
         for shared, count in Counter(getattr(each, field.replace("-", "_")) for each in configs).items():
@@ -153,7 +141,7 @@ class ForwardingConfig:
     def __attrs_post_init__(self) -> None:
         names = [each.name for each in self.aggregators]
         if self.playback_target is not None and self.playback_target not in names:
-            hint = f": did you mean {nearest(self.playback_target, names)!r}?" if names else ""
+            hint = suggestion(self.playback_target, names)
             raise InvalidValueError(f"playback-target {self.playback_target!r} names no aggregator{hint}")
         for each in self.aggregators:
             if each.listener_headers and not self.url_of(each):
@@ -163,13 +151,13 @@ class ForwardingConfig:
 
     @classmethod
     def from_mapping(cls, mapping: Mapping[str, Any]) -> ForwardingConfig:
-        """From a config file's `CONFIG_KEYS`. Its other keys are ignored."""
+        """Builds it from a config file's `CONFIG_KEYS`, and ignores the other keys."""
         return cls(
             **{key.replace("-", "_"): mapping[key] for key in CONFIG_KEYS if mapping.get(key) is not None}
         )
 
     def url_of(self, aggregator: AggregatorConfig) -> str | None:
-        """Where the aggregator's batches are posted, if anywhere."""
+        """Returns where the aggregator's batches are posted, if anywhere."""
         if aggregator.listener_url or aggregator.listener is not None or not self.listener_base_url:
             return aggregator.listener_url
         base = urlsplit(self.listener_base_url)

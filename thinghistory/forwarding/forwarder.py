@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any, Self
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.time.instants import SECOND, Duration, duration_ns
+from thinghistory.core.time.durations import Duration, duration_ns
+from thinghistory.core.time.instants import SECOND
 from thinghistory.forwarding.aggregator import Aggregator
 from thinghistory.forwarding.config import AggregatorConfig, ForwardingConfig
 from thinghistory.forwarding.errors import UnknownAggregatorError
@@ -63,7 +64,7 @@ class Forwarder:
         self.close()
 
     def aggregator(self, name_or_id: str | int) -> Aggregator:
-        """The aggregator with that name, or with that entity id."""
+        """Returns the aggregator with that name, or with that entity id."""
         for aggregator in self.aggregators.values():
             if name_or_id in (aggregator.name, aggregator.config.entity_id):
                 return aggregator
@@ -75,7 +76,7 @@ class Forwarder:
         return None if name is None else self.aggregator(name)
 
     def count(self, playback: Playback) -> int:
-        """How many events `play` would send, or trace. With no target, how many match."""
+        """Returns how many events `play` would send, or trace. With no target, how many match."""
         return self._player.count(playback, self.target_of(playback))
 
     def check(self, playback: Playback) -> None:
@@ -95,7 +96,7 @@ class Forwarder:
         return self._player.play(playback, self.target_of(playback), progress)
 
     def start_playback(self, playback: Playback) -> Job:
-        """`play`, in the background."""
+        """Starts `play` in the background."""
         self.check(playback)
         return self._jobs.start(partial(self.play, playback))
 
@@ -103,7 +104,7 @@ class Forwarder:
         return self._jobs.get(id)
 
     def drain(self, timeout: Duration = 30) -> None:
-        """Has each active aggregator send what has arrived, and waits for that or raises `TimeoutError`."""
+        """Sends what has arrived at each active aggregator, and waits for that or raises `TimeoutError`."""
         deadline = time.monotonic() + duration_ns(timeout, "timeout") / SECOND
         active = [each for each in self.aggregators.values() if each.config.active]
         for aggregator in active:
@@ -112,7 +113,8 @@ class Forwarder:
             aggregator.drain(max(deadline - time.monotonic(), 0))
 
     def status(self) -> list[dict[str, Any]]:
-        """Each aggregator's, and that of any which is no longer configured but still holds messages."""
+        """Returns the status of each aggregator, and of any that is no longer configured but still holds
+        messages."""
         statuses = [aggregator.status() for aggregator in self.aggregators.values()]
         if queues := self._queues:
             former = (name for name in queue_names(queues) if name not in self.aggregators)
@@ -120,7 +122,7 @@ class Forwarder:
         return statuses
 
     def queues_status(self) -> dict[str, Any]:
-        """The `trouble` and the `damage` of the queues' files, as `Recorder.status` has them."""
+        """Returns the `trouble` and the `damage` of the queues' files, as `Recorder.status` has them."""
         status = self._queues.status() if self._queues else {}
         damage = [each | {"file": f"{DIRECTORY}/{each['file']}"} for each in status.get("damage", [])]
         return {"trouble": status.get("trouble"), "damage": damage}

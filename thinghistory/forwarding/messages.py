@@ -35,7 +35,8 @@ class Batch:
 
     @classmethod
     def of(cls, messages: Sequence[bytes], data_type: str, place: str) -> Batch:
-        """`place` tells these messages from equal ones that come earlier or later."""
+        """Joins messages into a batch. `place` tells these messages from equal ones that come earlier or
+        later."""
         form = DATA_TYPES[data_type]
         body = b"".join((form.opening, form.separator.join(messages), form.closing))
         return cls(sha256(f"{place}\n".encode() + body).hexdigest()[:32], data_type, body, messages)
@@ -49,7 +50,7 @@ Listener = Callable[[Batch], object]
 
 
 def checked(message: object, data_type: str) -> bytes:
-    """A message as it is queued. Text and bytes are the message itself; a list or dict is made into JSON."""
+    """Checks a message, and returns it as it is queued. A list or a dict becomes JSON."""
     if isinstance(message, list | dict) and data_type != "xml":
         values.encode(message, "message")
         message = orjson.dumps(jsonable(message), option=orjson.OPT_SERIALIZE_NUMPY)
@@ -68,7 +69,7 @@ def checked(message: object, data_type: str) -> bytes:
 
 
 def from_json(texts: list[bytes], data_type: str) -> list[bytes]:
-    """Messages for entries or events, given as JSON on one line each."""
+    """Returns messages for entries or events, given as JSON on one line each."""
     if data_type != "xml":
         return texts
     # JSON has escaped all else that XML forbids.

@@ -16,11 +16,11 @@ from urllib.parse import quote, unquote
 import attrs
 import numpy as np
 
+from thinghistory.core import checks
 from thinghistory.core.columnar.values import MAX_BYTES
 from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.errors import StorageError
 from thinghistory.core.ingest.rows import Rows
-from thinghistory.core.parameters import checked_count
 from thinghistory.recording.clock import ManualClock
 from thinghistory.recording.consumer import Consumer
 from thinghistory.recording.recorder import Recorder
@@ -55,12 +55,12 @@ def open_queues(recorder: Recorder) -> Recorder:
 
 
 def queue_names(queues: Recorder) -> list[str]:
-    """The aggregators that have ever been configured."""
+    """Returns the aggregators that have ever been configured."""
     return [unquote(thing.removeprefix("notes/")) for thing in queues.things("notes/*")]
 
 
 def messages_of(batch: HistoryBatch) -> list[bytes]:
-    """The messages in entries of `Queue.waiting` or `Queue.aside`."""
+    """Returns the messages in entries of `Queue.waiting` or `Queue.aside`."""
     parts = [column.tolist() for key, column in sorted(batch.to_numpy().items()) if key.startswith("part")]
     return parts[0] if len(parts) == 1 else [b"".join(filter(None, row)) for row in zip(*parts, strict=True)]
 
@@ -95,7 +95,7 @@ class Queue:
         self.aside.clear_history(through=self.notes.get("resent", 0))
 
     def note(self, **notes: Any) -> None:
-        """Notes all have one time, so that the last written is the current one whatever the clock does."""
+        """Writes notes. All have one time, so that the last written is current whatever the clock does."""
         self.notes.update(notes, at=0)
 
     def put(self, message: bytes, once: str | None = None) -> bool:
@@ -134,9 +134,9 @@ class Queue:
         return sum(map(len, self._clearing(through)))
 
     def _clearing(self, through: int | None) -> Iterator[HistoryBatch]:
-        """Pages of what is set aside now. Each is cleared when the next is asked for."""
+        """Yields pages of what is set aside now. Each is cleared when the next is asked for."""
         with self._lock:
-            last = self.aside.status()["sequence"] if through is None else checked_count(through, "through")
+            last = self.aside.status()["sequence"] if through is None else checks.count(through, "through")
             while page := read_through(self.aside, _PAGE, last):
                 yield page
                 self.aside.clear_history(through=int(page.sequences[-1]))
@@ -153,6 +153,6 @@ class Queue:
 
 
 def read_through(consumer: Consumer, max_count: int, last: int) -> HistoryBatch:
-    """The first uncleared entries, up to the sequence `last`."""
+    """Returns the first uncleared entries, up to the sequence `last`."""
     batch = consumer.get_thing_history(max_count, after=0)
     return batch[: int(np.searchsorted(batch.sequences, last, "right"))]

@@ -11,7 +11,8 @@ from thinghistory.recording.recorder import Recorder
 def check_sources(
     recorder: Recorder, config: ForwardingConfig, planned: Mapping[str, HistoryParameters]
 ) -> None:
-    """`planned` are the consumers that are about to be registered or replaced, by token."""
+    """Refuses a source that does not exist or is mirrored. `planned` are the consumers that are about to be
+    registered or replaced, by token."""
     known = {consumer.token: consumer for consumer in recorder.consumers()}
     for each in config.aggregators:
         if (token := each.source) is None:

@@ -9,7 +9,7 @@ from typing import Any
 from thinghistory.core.errors import StorageError, UnknownTokenError
 from thinghistory.disk.follower import retried
 from thinghistory.forwarding.queue import DIRECTORY, Queue, queue_names
-from thinghistory.forwarding.sending.progress import Progress
+from thinghistory.forwarding.sending.progress import PROGRESS, Progress
 from thinghistory.recording.recorder import Recorder
 
 _RETIRED = "it is no longer configured: its messages wait for an aggregator of this name"
@@ -18,7 +18,7 @@ _RETIRED = "it is no longer configured: its messages wait for an aggregator of t
 def describe(
     queue: Queue, settings: Mapping[str, Any], lanes: Sequence[Progress], recorder: Recorder
 ) -> dict[str, Any]:
-    """`lag` is the age in seconds of the first message that waits."""
+    """Returns an aggregator's status. `lag` is the age in seconds of the first message that waits."""
     waiting = [queue.waiting.status()]
     if settings["source"] is not None:
         with suppress(UnknownTokenError):
@@ -37,13 +37,15 @@ def describe(
 
 
 def noted(queues: Recorder, name: str, recorder: Recorder) -> dict[str, Any] | None:
-    """An aggregator's status as it last noted it. None unless it is configured or holds messages."""
+    """Returns an aggregator's status as it last noted it. None unless it is configured or holds messages."""
     queue = Queue(queues, name)
     notes = queue.notes.values
     if "settings" not in notes:
         return None
     lanes = ["queue"] if notes["settings"]["source"] is None else ["queue", "source"]
-    status = describe(queue, notes["settings"], [Progress(**notes.get(lane, {})) for lane in lanes], recorder)
+    status = describe(
+        queue, notes["settings"], [PROGRESS.load(notes.get(lane, {})) for lane in lanes], recorder
+    )
     if status["listener"] is not None:
         return status
     return status | {"error": _RETIRED} if status["queued"] or status["set_aside"] else None
@@ -58,7 +60,8 @@ def retire(queue: Queue) -> None:
 
 
 def stored_status(directory: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """`Forwarder.status()` for a recorder's directory. It only reads, and works beside a running service."""
+    """Returns `Forwarder.status()` for a recorder's directory. It only reads, and works beside a running
+    service."""
     path = Path(directory, DIRECTORY)
     if not any(path.glob("checkpoint-*")):
         return []

@@ -3,14 +3,12 @@
 from abc import ABC, abstractmethod
 from importlib.metadata import entry_points
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from thinghistory.core.errors import InvalidValueError, ThingHistoryError
 from thinghistory.core.messages import nearest
 from thinghistory.plugins.settings import Settings
-
-if TYPE_CHECKING:
-    from thinghistory import Recorder
+from thinghistory.recording.recorder import Recorder
 
 GROUP = "thinghistory.plugins"
 
@@ -26,7 +24,7 @@ class Plugin(ABC):
         """Records until `stop` is set, on a thread of its own. If it raises, it is called again later."""
 
     def status(self) -> dict[str, Any]:
-        """Plain values for the page and the metrics. `ready`, if given, says whether it works now."""
+        """Returns plain values for the page and the metrics. `ready`, if given, says whether it works now."""
         return {}
 
 

@@ -19,7 +19,7 @@ class Redactor:
 
 
 def _alone(secret: str) -> str:
-    """A very short password would otherwise be found in every other word."""
+    """Returns the pattern for a secret. A very short one matches only as a whole word."""
     return rf"(?<!\w){re.escape(secret)}(?!\w)" if len(secret) < 6 else re.escape(secret)
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.messages import nearest
-from thinghistory.core.time.instants import SECOND, Duration, duration_ns
+from thinghistory.core import checks
+from thinghistory.core.errors import InputError, InvalidTypeError, InvalidValueError
+from thinghistory.core.time.durations import Duration, duration_ns
+from thinghistory.core.time.instants import SECOND
 
 _REQUIRED: Any = object()
+_text = partial(checks.text, may_be_empty=True)
 _KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list"}
 
 
@@ -20,12 +23,12 @@ class Settings(Mapping[str, Any]):
         self.path, self.name = path, name
         if not isinstance(values, Mapping | None):
             raise InvalidTypeError(f"{path or 'the config'} must be a mapping, not {_kind(values)}")
-        self._values = {_spelling(key): value for key, value in (values or {}).items()}
+        self._values = {checks.dashed(str(key)): value for key, value in (values or {}).items()}
         if len(self._values) < len(values or {}):
             raise InvalidValueError(f"{path or 'the config'} has a key twice, once with - and once with _")
 
     def __getitem__(self, key: str) -> Any:
-        return self._values[_spelling(key)]
+        return self._values[checks.dashed(str(key))]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
@@ -38,55 +41,55 @@ class Settings(Mapping[str, Any]):
 
     def only(self, *known: str) -> None:
         """Refuses any other key."""
-        if unknown := self._values.keys() - map(_spelling, known):
-            key = min(unknown)
-            hint = f"did you mean {nearest(key, known)!r}?" if known else "there are none"
-            raise InvalidValueError(f"{self.where(key[:60])} is not a known key: {hint}")
+        checks.fields(self, self.path or "the config", [*map(checks.dashed, known)], noun="key")
 
-    def _typed(self, key: str, kind: type, default: Any) -> Any:
-        value = self.get(key)
-        if value is None:
+    def checked(self, key: str, check: checks.Check, default: Any = _REQUIRED) -> Any:
+        """Returns the checked value, or the default. An error shows the value's type, but not the value."""
+        if (value := self.get(key)) is None:
             if default is _REQUIRED:
-                raise InvalidValueError(f"{self.where(key)} is required")
+                raise InvalidValueError("is required", self.where(key))
             return default
-        if type(value) is not kind:
-            remedy = ": put it in quotes" if kind is str and not isinstance(value, list | dict) else ""
-            raise InvalidTypeError(f"{self.where(key)} must be {_KINDS[kind]}, not {_kind(value)}{remedy}")
-        return value
+        try:
+            return check(value, self.where(key))
+        except InvalidTypeError as error:
+            remedy = ": put it in quotes" if check is _text and not isinstance(value, list | dict) else ""
+            raise InvalidTypeError(error.problem, error.field, _kind(value) + remedy) from None
+        except InvalidValueError as error:
+            raise InvalidValueError(error.problem, error.field) from None
 
     def text(self, key: str, default: str | None = _REQUIRED) -> Any:
-        return self._typed(key, str, default)
+        return self.checked(key, _text, default)
 
     def integer(self, key: str, default: int | None = _REQUIRED) -> Any:
-        return self._typed(key, int, default)
+        return self.checked(key, checks.integer, default)
 
     def flag(self, key: str, default: bool = _REQUIRED) -> Any:
-        return self._typed(key, bool, default)
+        return self.checked(key, checks.flag, default)
 
-    def choice(self, key: str, known: Collection[str], default: str = _REQUIRED) -> str:
-        value: str = self.text(key, default)
-        if value not in known:
-            raise InvalidValueError(f"{self.where(key)} must be one of {', '.join(known)}")
-        return value
+    def choice(self, key: str, known: Collection[str], default: str = _REQUIRED) -> Any:
+        return self.checked(key, partial(checks.one_of, known=known), default)
 
     def texts(self, key: str, default: list[str] = _REQUIRED) -> list[str]:
-        """One text, or a list of them."""
-        values = [self[key]] if isinstance(self.get(key), str) else self._typed(key, list, default)
+        """Returns a list of texts. A single text counts as a list of one."""
+        values = (
+            [self[key]] if isinstance(self.get(key), str) else self.checked(key, checks.sequence, default)
+        )
         if not all(isinstance(each, str) for each in values):
-            raise InvalidTypeError(f"{self.where(key)} must be a list of texts: put each in quotes")
+            raise InvalidTypeError("must be a list of texts: put each in quotes", self.where(key))
         return list(values)
 
     def seconds(self, key: str, default: Duration) -> float:
-        """A duration such as `10s`, longer than none."""
+        """Returns a duration such as `10s` in seconds. It must be more than zero."""
         nanoseconds = duration_ns(default if self.get(key) is None else self[key], self.where(key))
         if not nanoseconds:
-            raise InvalidValueError(f"{self.where(key)} must be longer than 0s")
+            raise InvalidValueError("must be longer than 0s", self.where(key))
         return nanoseconds / SECOND
 
     def sections(self, key: str) -> list[Settings]:
-        """A list of mappings, which may be left out."""
+        """Returns a list of mappings, which is empty if the key is left out."""
         return [
-            Settings(each, f"{self.where(key)}[{n}]") for n, each in enumerate(self._typed(key, list, []))
+            Settings(each, f"{self.where(key)}[{n}]")
+            for n, each in enumerate(self.checked(key, checks.sequence, []))
         ]
 
     @contextmanager
@@ -94,12 +97,8 @@ class Settings(Mapping[str, Any]):
         """Puts the key's place before the message of an error in its value."""
         try:
             yield
-        except (InvalidValueError, InvalidTypeError) as error:
-            raise type(error)(f"{self.where(key)}: {error}") from None
-
-
-def _spelling(key: object) -> str:
-    return str(key).replace("_", "-")
+        except InputError as error:
+            raise error.within(self.where(key)) from None
 
 
 def _kind(value: object) -> str:

@@ -2,15 +2,13 @@
 
 import time
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from thinghistory.plugins.plugin import Plugin
-
-if TYPE_CHECKING:
-    from thinghistory import Recorder
+from thinghistory.recording.recorder import Recorder
 
 Seconds = NDArray[np.float64]
 
@@ -19,7 +17,7 @@ _EPOCH = 1_700_000_000
 
 
 def readings(seconds: Seconds) -> dict[str, dict[str, NDArray[Any]]]:
-    """Each thing's properties at those epoch seconds."""
+    """Returns each thing's properties at those epoch seconds."""
 
     def wave(period: float, shift: float = 0) -> Seconds:
         return np.sin(2 * np.pi * (seconds / period + shift))

@@ -3,17 +3,16 @@
 import logging
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
+from thinghistory.core.backoff import Backoff
 from thinghistory.core.errors import InvalidValueError, ThingHistoryError
 from thinghistory.plugins.plugin import Plugin
 from thinghistory.plugins.redaction import Redactor
 from thinghistory.plugins.settings import Settings
-
-if TYPE_CHECKING:
-    from thinghistory import Recorder
+from thinghistory.recording.recorder import Recorder
 
 log = logging.getLogger("thinghistory")
 
@@ -46,7 +45,7 @@ class Supervisor:
             self._thread.join(timeout)
 
     def _run(self) -> None:
-        delay = FIRST_DELAY
+        backoff = Backoff(FIRST_DELAY, LONGEST_DELAY)
         while not self._stop.is_set():
             self._since = began = time.monotonic()
             try:
@@ -54,10 +53,10 @@ class Supervisor:
                 return
             except (Exception, SystemExit) as error:
                 if time.monotonic() - began > STEADY:
-                    delay, self._error = FIRST_DELAY, None
+                    self._error = None
+                    backoff.reset()
                 self._failed(self._cause(error))
-            self._stop.wait(delay)
-            delay = min(2 * delay, LONGEST_DELAY)
+            self._stop.wait(backoff.next())
 
     def _failed(self, cause: str) -> None:
         if cause != self._error and not self._stop.is_set():
@@ -70,7 +69,8 @@ class Supervisor:
         return self._secrets.hide(text.encode(errors="backslashreplace").decode())[:1000]
 
     def status(self) -> dict[str, Any]:
-        """`state` is `running`, `failing` or `stopped`. `details` are the plug-in's own."""
+        """Returns the plug-in's status. `state` is `running`, `failing` or `stopped`. `details` are the
+        plug-in's own."""
         details, since = self._details(), self._since
         ready = details.pop("ready", None)
         works = since is not None and (time.monotonic() - since > STEADY if ready is None else ready)

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psutil
 
 from thinghistory.plugins.plugin import Plugin
 from thinghistory.plugins.settings import Settings
-
-if TYPE_CHECKING:
-    from thinghistory import Recorder
+from thinghistory.recording.recorder import Recorder
 
 
 class SystemPlugin(Plugin):
@@ -42,7 +40,7 @@ class SystemPlugin(Plugin):
 
 
 def _temperatures() -> Iterator[tuple[str, float]]:
-    """In °C. psutil has no such sensors on macOS and Windows."""
+    """Yields each sensor's temperature in °C. psutil has none on macOS and Windows."""
     chips: dict[str, list[Any]] = getattr(psutil, "sensors_temperatures", dict)()
     for chip, sensors in chips.items():
         labels = [sensor.label for sensor in sensors]

@@ -7,19 +7,18 @@ from collections.abc import Iterable
 from datetime import date, time, timedelta
 from decimal import Decimal
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import bindparam, text
 from sqlalchemy.types import NullType
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
+from thinghistory.core.errors import InputError, InvalidValueError, StorageError
 from thinghistory.formats.numbers.integers import whole_or_text
 from thinghistory.plugins.plugin import Plugin
 from thinghistory.plugins.settings import Settings
+from thinghistory.recording.recorder import Recorder
+from thinghistory.recording.thing import Thing
 from thinghistory.store.update_table import UpdateEvent, UpdateTable
-
-if TYPE_CHECKING:
-    from thinghistory import Recorder, Thing
 
 
 class TablePlugin(Plugin):
@@ -53,7 +52,8 @@ class TablePlugin(Plugin):
                 stop.wait(self._interval)
 
     def _handle(self, queue: UpdateTable, events: list[UpdateEvent]) -> None:
-        """Events come again for as long as the database cannot remove them. A row is recorded once."""
+        """Records the events' rows, each once, though events come again while the database cannot remove
+        them."""
         self._recorded = {event: self._recorded[event] for event in events if event in self._recorded}
         rows = [(event, values) for event in events if (values := self._values(queue, event))]
         updates = [(event, values) for event, values in rows if self._recorded.get(event) != repr(values)]
@@ -66,13 +66,14 @@ class TablePlugin(Plugin):
             try:
                 self._thing(event).update(values)
                 self._status["rows"] += 1
-            except (InvalidValueError, InvalidTypeError) as error:
+            except InputError as error:
                 self._bad(event, str(error))
             self._recorded[event] = row
         self.recorder.sync()
 
     def _values(self, queue: UpdateTable, event: UpdateEvent) -> dict[str, Any]:
-        """A row that is gone by now has none: its delete is further on in the table."""
+        """Returns the values of an event's row. A row that is gone has none: its delete comes later in the
+        table."""
         kind = str(event.event_type).lower()
         if event.item_key is None or kind not in ("add", "update", "delete"):
             self._bad(event, "it needs an item_key, and the type add, update or delete")
@@ -103,7 +104,7 @@ class TablePlugin(Plugin):
 
 
 def _by_name(names: Iterable[str], row: Iterable[Any]) -> dict[str, Any]:
-    """A join may give its key twice, which does no harm."""
+    """Returns a row's values by column. A join may give its key twice, which does no harm."""
     values: dict[str, Any] = {}
     for name, value in zip(names, map(_plain, row), strict=True):
         if repr(values.setdefault(name, value)) != repr(value):
@@ -112,7 +113,7 @@ def _by_name(names: Iterable[str], row: Iterable[Any]) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """A SQL value as one that the recorder holds."""
+    """Returns a SQL value as one that the recorder holds."""
     match value:
         case None | bool() | float() | str() | bytes():
             return value

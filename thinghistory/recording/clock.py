@@ -4,7 +4,8 @@ import time
 from typing import Protocol
 from weakref import WeakSet
 
-from thinghistory.core.time.instants import Duration, Instant, checked_ns, duration_ns, instant_ns
+from thinghistory.core.time.durations import Duration, duration_ns
+from thinghistory.core.time.instants import Instant, checked_ns, instant_ns
 
 
 class SystemClock:
@@ -12,9 +13,9 @@ class SystemClock:
     monotonic_ns = staticmethod(time.monotonic_ns)
 
 
-class Follower(Protocol):
+class ClockDriven(Protocol):
     def catch_up(self) -> int:
-        """Does all that is due, and gives the nanoseconds until more is."""
+        """Does all that is due, and returns the nanoseconds until more is."""
 
 
 class ManualClock:
@@ -22,7 +23,7 @@ class ManualClock:
 
     def __init__(self, start: Instant) -> None:
         self._wall, self._monotonic = instant_ns(start, "start"), 0
-        self.followers: WeakSet[Follower] = WeakSet()
+        self.followers: WeakSet[ClockDriven] = WeakSet()
 
     def time_ns(self) -> int:
         return self._wall

@@ -11,15 +11,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.errors import ClosedError, DrainTimeoutError, InvalidValueError
 from thinghistory.core.parameters import HistoryParameters, HistoryStoreParameters
 from thinghistory.disk.files import system
 from thinghistory.disk.files.directory import storage_errors
+from thinghistory.recording.consumer import Consumer
+from thinghistory.recording.engines.engine import Engine
 from thinghistory.recording.pump import Pump
 from thinghistory.store.mirroring.own_store import OwnStore
 
 if TYPE_CHECKING:
-    from thinghistory import Consumer, HistoryBatch
     from thinghistory.store.history_store import HistoryStore
     from thinghistory.store.mirroring.mirror import Mirror
 
@@ -32,18 +34,14 @@ SHORTEST_EXPIRY_WAIT = 1.0
 
 class Mirrors:
     def __init__(
-        self,
-        *,
-        directory: Path | None,
-        store_url: str | None,
-        node: str,
-        read_only: bool,
-        now_ns: Callable[[], int] = time.time_ns,
+        self, directory: Path | None, store_url: str | None, engine: Engine, read_only: bool
     ) -> None:
         self._default = store_url or (directory / STORE_FILE if directory else None)
-        self._node = node
-        self._read_only = read_only
-        self._now_ns = now_ns
+        self._store_arguments: dict[str, Any] = {
+            "node": engine.node,
+            "read_only": read_only,
+            "now_ns": engine.clock.time_ns,
+        }
         self._own = _OwnStoreList(directory)
         self._stores: dict[object, HistoryStore] = {}
         self._opening: dict[object, threading.Lock] = {}
@@ -67,13 +65,13 @@ class Mirrors:
 
     def _check_store_options(self, store_options: HistoryStoreParameters) -> None:
         from thinghistory.store.databases.urls import open_database, replica_urls
-        from thinghistory.store.update_table import checked_name
+        from thinghistory.store.update_table import checked_table_name
 
         url = self._url(store_options)
         for each in [url, *replica_urls(url, store_options.replicas)]:
             open_database(each).close()  # connects to nothing, but finds a missing driver
         if store_options.update_table_name is not None:
-            checked_name(store_options.update_table_name, "update_table_name")
+            checked_table_name(store_options.update_table_name, "update_table_name")
 
     def prepare(self, parameters: HistoryParameters, store: object, identity: str) -> None:
         if store is not None:
@@ -103,11 +101,12 @@ class Mirrors:
             self._pumps[token].start()
 
     def serves(self, token: str) -> bool:
-        """Whether the token's entries go to a store, and so are not to be polled."""
+        """Returns whether the token's entries go to a store, and so must not be polled."""
         return token in self._consumers
 
     def detach(self, consumer: Consumer, delete_store: bool) -> None:
-        """Hands over what is closed, then seals or deletes. If that fails, it raises and changes nothing."""
+        """Sends what is closed, then seals or deletes the mirror. If that fails, it raises and changes
+        nothing."""
         token = consumer.token
         if not self.serves(token):
             if delete_store and self._has_store():  # it may have been mirrored before `replace=True`
@@ -154,7 +153,7 @@ class Mirrors:
         return f"the store of {token!r} has not taken every closed entry" + (f": {error}" if error else "")
 
     def status(self, token: str) -> dict[str, Any]:
-        """`sent`, `failures`, `error` and `replicas`; nothing for a token that is not mirrored."""
+        """Returns `sent`, `failures`, `error` and `replicas`; or nothing for a token that is not mirrored."""
         consumer, pump = self._consumers.get(token), self._pumps.get(token)
         if consumer is None:
             return {}
@@ -165,7 +164,7 @@ class Mirrors:
         return status | {"replicas": store.status(token)["replicas"] if store else []}
 
     def close(self) -> None:
-        """Hands over what is closed to each store that is up."""
+        """Sends what is closed to each store that is up, and closes the stores."""
         deadline = time.monotonic() + HANDOVER_SECONDS
         with self._lock:
             for token, pump in self._pumps.items():
@@ -195,12 +194,7 @@ class Mirrors:
             if url not in self._stores:
                 if self._closed:
                     raise ClosedError("the recorder has been closed")
-                self._stores[url] = HistoryStore(
-                    store_options.url or self._default,
-                    node=self._node,
-                    read_only=self._read_only,
-                    now_ns=self._now_ns,
-                )
+                self._stores[url] = HistoryStore(store_options.url or self._default, **self._store_arguments)
             return self._stores[url]
 
     def _mirror(self, consumer: Consumer, seeded: int = 0) -> Mirror:

@@ -1,60 +1,34 @@
-"""One poll: waiting for entries, with a thread or with asyncio, and handing them out."""
+"""One poll: it waits for entries, on a thread or with asyncio, and hands them out."""
 
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
-from thinghistory.core import ops
-from thinghistory.core.columnar.table import Array
-from thinghistory.core.delivery.ring import Parcel
+from thinghistory.core import checks
 from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.entries.entries import Entries
 from thinghistory.core.errors import ClosedError
-from thinghistory.core.parameters import checked_count
 from thinghistory.core.registry import Registration
-from thinghistory.core.time.instants import SECOND, Duration, duration_ns, span_ns, zone
-from thinghistory.recording.engines.live import Engine
+from thinghistory.core.time.durations import Duration, duration_ns
+from thinghistory.core.time.instants import SECOND
+from thinghistory.core.time.zones import zone
+from thinghistory.recording.engines.engine import Engine
+from thinghistory.recording.engines.writable import writable
 
 _NO_SEQUENCES = np.empty(0, np.int64)
 
 
-@contextmanager
-def using(engine: Engine, token: str) -> Iterator[Registration]:
-    """A registration, under the engine's lock, for a call that counts as a use of its token."""
-    with engine as state:
-        engine.check()
-        registration = state.registry.find(token)
-        registration.used = engine.now()
-        registration.limit(engine.clock.time_ns())
-        yield registration
+class _Taken(NamedTuple):
+    """The sequences after `start` and up to `through`, and the handed position before they were taken."""
 
-
-def move(engine: Engine, registration: Registration, *, handed: int = 0, cleared: int = 0) -> None:
-    """Logs positions when they move; for a token that expires, also now and then that it is in use."""
-    ring, now, lifetime = registration.ring, engine.now(), span_ns(registration.parameters.token_expiration)
-    handed, cleared = max(handed, ring.handed), max(min(cleared, ring.handed), ring.cleared)
-    if (handed, cleared) != (ring.handed, ring.cleared) or 0 < lifetime // 16 < now - registration.noted:
-        registration.noted = now
-        engine.note(ops.Positions(registration.token, handed, cleared, now), durable=registration.persistent)
-
-
-@contextmanager
-def waiting(engine: Engine, token: str, wake: Callable[[], object]) -> Iterator[None]:
-    """Has `wake` called when the token gets entries, and keeps it from expiring."""
-    with engine.lock:
-        engine.check()
-        engine.waiters.setdefault(token, []).append(wake)
-    try:
-        yield
-    finally:
-        with engine.lock:
-            engine.waiters[token].remove(wake)
-            if not engine.waiters[token]:
-                del engine.waiters[token]
+    registration: Registration
+    start: int
+    through: int
+    handed: int
 
 
 class Poll:
@@ -67,96 +41,103 @@ class Poll:
         clear: bool,
         after: int | None,
     ) -> None:
-        self._engine, self._token, self._clear = engine, token, clear
-        self._max_count, self._min_count = map(checked_count, counts, ("max_count", "min_count"), strict=True)
-        self._after = None if after is None else checked_count(after, "after")
+        self._max_count, self._min_count = (
+            checks.count(counts[0], "max_count"),
+            checks.count(counts[1], "min_count"),
+        )
+        self._after = None if after is None else checks.count(after, "after")
         endless = timeout is None or timeout == math.inf
-        seconds = math.inf if endless else duration_ns(timeout or 0, "timeout") / SECOND
-        self._until = time.monotonic() + seconds
+        self._until = (
+            math.inf if endless else time.monotonic() + duration_ns(timeout or 0, "timeout") / SECOND
+        )
+        self._engine, self._token, self._clear = writable(engine), token, clear
+        self._taken: _Taken | None = None
+        self._cancelled = False
 
     @property
     def _left(self) -> float:
         return min(self._until - time.monotonic(), 86_400) if self._min_count else 0
 
-    def run(self, cancel: threading.Event | None = None) -> HistoryBatch:
-        """Closing the recorder ends the wait with no entries; `cancel`, with those that there are."""
-        if (batch := self._hand_out()) is not None:
-            return batch
-        event = threading.Event()
-        with waiting(self._engine, self._token, event.set), suppress(ClosedError):
-            while True:
-                self._min_count *= not (cancel and cancel.is_set())
-                if (batch := self._hand_out()) is not None:
-                    return batch
-                self._engine.worker.hurry()
-                event.wait(self._left)
-                event.clear()
-        return HistoryBatch()
+    def run(self, stop: threading.Event | None = None) -> HistoryBatch:
+        """Waits on this thread. Closing the recorder ends the wait with no entries; `stop`, with any."""
+        if (batch := self._take()) is None:
+            event = threading.Event()
+            with self._engine.waiters.waiting(self._token, event.set), suppress(ClosedError):
+                while True:
+                    self._min_count *= not (stop and stop.is_set())
+                    if (batch := self._take()) is not None:
+                        break
+                    event.wait(self._left)
+                    event.clear()
+        if self._clear:
+            self._clear_taken()
+        return HistoryBatch() if batch is None else batch
 
     async def run_async(self) -> HistoryBatch:
-        """Nothing is awaited once entries are taken, so a call that is cancelled has taken none."""
+        """Waits on the event loop. Each look at the ring needs the engine's lock, and so runs on a thread."""
         import asyncio
 
-        engine, event, loop = self._engine, asyncio.Event(), asyncio.get_running_loop()
+        event, loop = asyncio.Event(), asyncio.get_running_loop()
 
         def wake() -> None:
             with suppress(RuntimeError):  # the loop has been closed
                 loop.call_soon_threadsafe(event.set)
 
-        with waiting(engine, self._token, wake), suppress(ClosedError):
-            while True:
-                with using(engine, self._token) as registration:
-                    ready = not self._must_wait(registration)
-                if ready and registration.persistent and engine.entries_unsynced:
-                    await asyncio.to_thread(engine.sync_entries)
-                if ready and (batch := self._hand_out()) is not None:
-                    return batch
-                engine.worker.hurry()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(event.wait(), self._left)
-                event.clear()
-        return HistoryBatch()
+        try:
+            with self._engine.waiters.waiting(self._token, wake):
+                while (batch := await asyncio.to_thread(self._take)) is None:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(event.wait(), self._left)
+                    event.clear()
+        except ClosedError:
+            return HistoryBatch()
+        except asyncio.CancelledError:  # the thread may have taken entries, or be about to
+            self._cancelled = True
+            self._engine.soon(self._give_back)
+            raise
+        if self._clear:  # only now, when the call can no longer be cancelled
+            self._engine.soon(self._clear_taken)
+        return batch
 
-    def _start(self, registration: Registration) -> int:
-        ring = registration.ring
-        return ring.position if self._after is None else max(self._after, ring.cleared)
-
-    def _must_wait(self, registration: Registration) -> bool:
-        return self._left > 0 and registration.ring.count_after(self._start(registration)) < self._min_count
-
-    def _hand_out(self) -> HistoryBatch | None:
-        """None while it has to wait."""
-        engine = self._engine
-        with using(engine, self._token) as registration:
-            if self._must_wait(registration):
+    def _take(self) -> HistoryBatch | None:
+        """Returns the entries and moves the read position past them, or returns None if it has to wait."""
+        with self._engine.use(self._token) as registration:
+            ring = registration.ring
+            start = ring.position if self._after is None else max(self._after, ring.cleared)
+            if self._cancelled or (self._left > 0 and ring.count_after(start) < self._min_count):
+                self._engine.hurry()
                 return None
-            ring, start = registration.ring, self._start(registration)
-            parcels = ring.after(start, self._max_count)
-            pending = ring.count_after(parcels[-1].stop - 1) if parcels else 0
-            through = parcels[-1].stop - 1 if pending else max(ring.last, start)
+            ranges = ring.after(start, self._max_count)
+            pending = ring.count_after(ranges[-1].stop - 1) if ranges else 0
+            through = ranges[-1].stop - 1 if pending else max(ring.last, start)
+            self._taken = _Taken(registration, start, through, ring.handed)
             if self._after is None:
                 ring.position = through
-            move(engine, registration, handed=through if start <= ring.handed else 0)
-        entries, sequences = self._load(registration, parcels, start)
-        if self._clear:
-            with engine.lock:
-                if engine.running and engine.state.registry.registrations.get(self._token) is registration:
-                    with engine:
-                        move(engine, registration, cleared=through)
-        tz, lost = zone(registration.parameters.timezone), through - start - len(sequences)
-        return HistoryBatch(entries, sequences, engine.state.catalog, tz, pending, lost)
-
-    def _load(self, registration: Registration, parcels: list[Parcel], start: int) -> tuple[Entries, Array]:
-        """Files are synced and read outside the lock. If that fails, the entries count as not read."""
-        try:
-            if parcels and registration.persistent:
+            self._engine.move(registration, handed=through if start <= ring.handed else 0)
+        try:  # files are synced and read outside the lock
+            if ranges and registration.persistent:
                 self._engine.sync_entries()
-            loaded = [(parcel.first, entries) for parcel in parcels if (entries := parcel.load()) is not None]
+            loaded = [(held.first, entries) for held in ranges if (entries := held.load()) is not None]
         except BaseException:
-            with self._engine.lock:
-                if self._after is None:
-                    ring = registration.ring
-                    ring.position = max(ring.cleared, min(ring.position, start))
+            self._engine.soon(self._give_back)
             raise
-        sequences = [np.arange(first, first + len(entries)) for first, entries in loaded]
-        return Entries.concat([entries for _, entries in loaded]), np.concatenate([*sequences, _NO_SEQUENCES])
+        sequences = np.concatenate(
+            [*(np.arange(first, first + len(each)) for first, each in loaded), _NO_SEQUENCES]
+        )
+        entries, tz = Entries.concat([each for _, each in loaded]), zone(registration.parameters.timezone)
+        return HistoryBatch(
+            entries, sequences, registration.feed.catalog, tz, pending, through - start - len(sequences)
+        )
+
+    def _clear_taken(self) -> None:
+        if self._taken:
+            self._engine.move(self._taken.registration, cleared=self._taken.through)
+
+    def _give_back(self) -> None:
+        """Moves the positions back before the entries that were taken, since the caller never got them."""
+        taken, self._taken = self._taken, None
+        if taken and self._after is None:
+            ring = taken.registration.ring
+            ring.position = max(ring.cleared, min(ring.position, taken.start))
+            if ring.handed == taken.through:
+                ring.handed = max(ring.cleared, taken.handed)

@@ -7,15 +7,12 @@ import attrs
 from thinghistory.core.delivery.window_feed import WindowFeed
 from thinghistory.core.registry import Registration
 from thinghistory.core.time.instants import SECOND, to_datetime
-from thinghistory.recording.engines.live import Engine
-from thinghistory.recording.engines.read_only import Observer
+from thinghistory.recording.engines.engine import Engine
 
 
 def status_of(engine: Engine) -> dict[str, Any]:
-    with engine as state:
+    with engine.read() as state:
         parts, wall = state.history.parts, engine.clock.time_ns()
-        storage = engine.reading if isinstance(engine, Observer) else engine.storage
-        damage = [*storage.files.damages(), *storage.files.set_aside()] if storage else []
         feeds = [feed for feed in state.registry.feeds.values() if isinstance(feed, WindowFeed)]
         return {
             "things": len(state.catalog.thing_ids),
@@ -25,21 +22,21 @@ def status_of(engine: Engine) -> dict[str, Any]:
             "late_windows": state.registry.late,
             "history": {
                 "bytes": sum(part.nbytes for part in parts),
-                "limit": engine.limit,
+                "limit": engine.history_limit,
                 "samples": sum(part.samples for part in parts),
                 "oldest": to_datetime(min((part.start for part in parts), default=None)),
             },
             "consumers": [describe(each, wall) for _, each in sorted(state.registry.registrations.items())],
-            "damage": [attrs.asdict(each) for each in damage],
-            "trouble": engine.keeper and engine.keeper.trouble,
+            "damage": [attrs.asdict(each) for each in engine.damage()],
+            "trouble": engine.trouble(),
         }
 
 
 def describe(registration: Registration, wall: int) -> dict[str, Any]:
-    """`lag` is the seconds since the first uncleared entry ended."""
-    registration.limit(wall)
-    ring, parameters = registration.ring, registration.parameters
-    oldest = ring.parcels[0].summary[1] if ring.parcels else None
+    """Returns a consumer's status, and changes nothing. `lag` is the seconds since the first uncleared entry
+    ended."""
+    ring, parameters = registration.ring_at(wall), registration.parameters
+    oldest = ring.ranges[0].size.earliest_end if ring.ranges else None
     return {
         "token": registration.token,
         "things": list(registration.things),

@@ -4,24 +4,24 @@ Their first lines are the hot path, written for speed; all that is unusual goes 
 """
 
 import struct
+import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from thinghistory.core import checks
 from thinghistory.core.catalog import Draft
 from thinghistory.core.columnar import values
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.ingest import records
 from thinghistory.core.ingest.packers import Checked, Packer, checked_packer, never, packer
 from thinghistory.core.ingest.rows import Rows
-from thinghistory.core.names import checked_name
 from thinghistory.core.time.instants import Instant, checked_ns, instant_ns
-from thinghistory.recording.engines.live import Engine
-
-if TYPE_CHECKING:
-    from thinghistory.recording.recorder import Recorder
+from thinghistory.recording import extending
+from thinghistory.recording.engines.engine import Engine
+from thinghistory.recording.engines.writable import writable
 
 Shape = tuple[tuple[str, ...], tuple[int, ...]]  # names and kinds
 
@@ -32,21 +32,12 @@ _pack_in_seconds = struct.Struct("<8sdd").pack
 
 
 class Thing:
-    __slots__ = (
-        "_engine",
-        "_floats",
-        "_journal",
-        "_layouts",
-        "_packers",
-        "_recorder",
-        "_shapes",
-        "_usual",
-        "name",
-    )
+    __slots__ = "_engine _floats _journal _layouts _lock _packers _shapes _usual name".split()  # noqa: SIM905
 
-    def __init__(self, recorder: Recorder, engine: Engine, name: str) -> None:
+    def __init__(self, engine: Engine, lock: threading.RLock, name: str) -> None:
+        """`lock` keeps a new packer from outliving the deletion of its thing."""
         self.name = name
-        self._recorder, self._engine, self._journal = recorder, engine, engine.journal
+        self._engine, self._journal, self._lock = engine, engine.journal, lock
         self._forget()
 
     def _forget(self) -> None:
@@ -74,7 +65,7 @@ class Thing:
             pass
         else:
             if journal.asleep:
-                self._engine.worker.rouse()
+                journal.wake()
             return
         self._record((name,), (value,), at, at_ns)
 
@@ -89,7 +80,7 @@ class Thing:
             pass
         else:
             if journal.asleep:
-                self._engine.worker.rouse()
+                journal.wake()
             return
         if not isinstance(values, Mapping):
             raise InvalidTypeError(
@@ -98,17 +89,17 @@ class Thing:
         self._record(tuple(values), tuple(values.values()), at, at_ns)
 
     def _pack(self, values: Mapping[str, Any], time: float) -> bytes:
-        cells = values.values()
-        pack, header = self._packers[type(time), *values, *map(type, cells)]
-        return pack(header, time, *cells)
+        items = values.values()
+        pack, header = self._packers[type(time), *values, *map(type, items)]
+        return pack(header, time, *items)
 
     def extend(self, times: ArrayLike, columns: Any) -> None:
         """Records one update for each row of a mapping of arrays, or of a data frame, all or none."""
-        self._recorder.extend(Rows(self.name, times, columns))
+        extending.extend(self._engine, [Rows(self.name, times, columns)])
 
     def get(self, name: str, default: Any = None) -> Any:
-        """The property's current value."""
-        return self._current(checked_name(name, "a property's name")).get(name, default)
+        """Returns the property's current value."""
+        return self._current(checks.name(name, "a property's name")).get(name, default)
 
     @property
     def values(self) -> dict[str, Any]:
@@ -116,13 +107,13 @@ class Thing:
         return self._current(None)
 
     def _current(self, name: str | None) -> dict[str, Any]:
-        with self._engine as state:
+        with self._engine.read() as state:
             thing = state.catalog.thing_ids.get(self.name)
             known = {} if thing is None else state.catalog.properties[thing]
             series = known.values() if name is None else [known[name]] if name in known else []
             samples = state.current.of(np.fromiter(series, np.int64))
             names = [state.catalog.property_names[each] for each in state.catalog.series.name[samples.series]]
-        return dict(zip(names, values.decode(samples).tolist(), strict=True))
+        return dict(zip(names, samples.decoded().tolist(), strict=True))
 
     def _time(self, at: Instant | None, at_ns: int | None) -> int:
         if at_ns is None:
@@ -132,16 +123,16 @@ class Thing:
         return checked_ns(at_ns)
 
     def _record(
-        self, names: tuple[str, ...], cells: tuple[Any, ...], at: Instant | None, at_ns: int | None
+        self, names: tuple[str, ...], items: tuple[Any, ...], at: Instant | None, at_ns: int | None
     ) -> None:
         time = self._time(at, at_ns)
         if not names:
-            return self._engine.check()
-        kinds, bits, packed = zip(*map(values.encode, cells, names, strict=True), strict=True)
+            return self._engine.check_writable()
+        kinds, bits, packed = zip(*map(values.encode, items, names, strict=True), strict=True)
         if (layout := self._layout((names, kinds), sum(map(len, filter(None, packed))))) is not None:
             record = records.encode(layout, time, bits, b"".join(filter(None, packed)))
             time_type = float if type(at) is float else int
-            self._remember(layout, (names, kinds), tuple(map(type, cells)), time_type)
+            self._remember(layout, (names, kinds), tuple(map(type, items)), time_type)
         else:
             singles = self._define([((name,), (kind,)) for name, kind in zip(names, kinds, strict=True)])
             record = records.encode_apart(singles, time, bits, packed)
@@ -150,14 +141,14 @@ class Thing:
         except ValueError:
             pass
         else:
-            return self._engine.worker.rouse() if self._journal.asleep else None
-        return self._engine.append(record)
+            return self._journal.wake() if self._journal.asleep else None
+        return writable(self._engine).append(record)
 
     def _layout(self, shape: Shape, packed_bytes: int) -> int | None:
-        """None for an update that is recorded value by value."""
+        """Returns the layout of that shape, or None if the update must be recorded value by value."""
         names, _ = shape
         for name in names:
-            checked_name(name, "a property's name")
+            checks.name(name, "a property's name")
         if len(names) > 1 and (packed_bytes > values.MAX_BYTES or len(names) > _MOST_VALUES):
             return None
         if (layout := self._layouts.get(shape)) is None and (len(names) == 1 or self._shapes < _MOST_SHAPES):
@@ -166,11 +157,11 @@ class Thing:
         return layout
 
     def _remember(self, layout: int, shape: Shape, types: tuple[type, ...], time_type: type) -> None:
-        """Lets the next update of this shape take the hot path."""
+        """Caches a packer, so that the next update of this shape takes the hot path."""
         names, kinds = shape
         if values.UINT in kinds or (time_type, *names, *types) in self._packers:
             return
-        with self._engine.lock:
+        with self._lock:
             if self._layouts.get(shape) != layout:  # the thing has been deleted meanwhile
                 return
             if found := packer(layout, time_type, types):
@@ -181,15 +172,12 @@ class Thing:
                     self._floats[names[0]] = found[1]
 
     def _define(self, shapes: list[Shape]) -> list[int]:
-        """The layouts of those shapes, made if they are new."""
-        engine = self._engine
-        engine.mend()
-        with engine.lock:
-            engine.check()
+        """Returns the layouts of those shapes, and defines any that are new."""
+        with writable(self._engine).write(step=False) as (state, commit):
             if not self._layouts:
-                self._layouts = engine.state.catalog.layouts_of(self.name)
+                self._layouts = state.catalog.layouts_of(self.name)
                 self._shapes = sum(len(names) > 1 for names, _ in self._layouts)
-            draft = Draft(engine.state.catalog)
+            draft = Draft(state.catalog)
             missing = [shape for shape in shapes if shape not in self._layouts]
             if missing:
                 thing = draft.thing(self.name)
@@ -197,6 +185,6 @@ class Thing:
                     (names, kinds): draft.layout(thing, [*map(str.__str__, names)], kinds)
                     for names, kinds in missing
                 }
-                engine.commit(draft.new)
+                commit(draft.new)
                 self._layouts |= new
             return [self._layouts[shape] for shape in shapes]

@@ -4,7 +4,8 @@ import logging
 import threading
 from typing import Any
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
+from thinghistory.core.backoff import Backoff
+from thinghistory.core.errors import InputError, InvalidValueError, StorageError
 from thinghistory.recording.recorder import Recorder
 
 log = logging.getLogger("thinghistory")
@@ -34,14 +35,14 @@ class Housekeeper:
         self._woken.set()
 
     def stop(self, timeout: float = 5) -> None:
-        """A run that is cut off later leaves nothing behind: it is one transaction."""
+        """Stops the thread. A run that is cut off later leaves nothing behind: it is one transaction."""
         self._stopping.set()
         self.wake()
         if self._thread.is_alive():
             self._thread.join(timeout)
 
     def status(self) -> dict[str, Any]:
-        """As of the last round, so that it never waits for the database."""
+        """Returns the digests' status as of the last round, so that it never waits for the database."""
         shown = "name", "description", "enabled", "frequency", "started", "finished", "views"
         digests = [
             {key: digest[key] for key in shown}
@@ -56,7 +57,7 @@ class Housekeeper:
         for number, definition in list(self._unregistered.items()):
             try:
                 self._recorder.store.register_digest(definition)
-            except (InvalidValueError, InvalidTypeError) as error:
+            except InputError as error:
                 wrong.append(f"digests[{number}]: {error}")
             else:
                 del self._unregistered[number]
@@ -64,18 +65,20 @@ class Housekeeper:
             raise InvalidValueError(wrong[0])
 
     def _run(self) -> None:
+        backoff = Backoff(1, LONGEST_WAIT)
         while not self._stopping.is_set():
             try:
                 wait = self._round()
+                backoff.reset()
             except Exception as error:
-                wait = LONGEST_WAIT
+                wait = backoff.next()
                 self._report(str(error))
             self._stopping.wait(SHORTEST_WAIT)
             self._woken.wait(wait - SHORTEST_WAIT)
             self._woken.clear()
 
     def _round(self) -> float:
-        """A definition that the store refuses, long after the start, holds up no digest and no expiry."""
+        """Registers, expires and digests. A definition that the store refuses holds up none of the rest."""
         refusal = None
         try:
             self._register()

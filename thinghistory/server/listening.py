@@ -18,7 +18,8 @@ GRACE_SECONDS = 10
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """Port 0 takes any that is free. Bind first, so that a port in use changes nothing in the directory."""
+    """Opens the listening socket. Port 0 takes any that is free. Bind first, so that a port in use changes
+    nothing in the directory."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -69,14 +70,15 @@ class HttpServer(uvicorn.Server):
         await super().shutdown(sockets)
 
     def _cut_off(self) -> None:
-        """Their requests then end as when a client leaves. uvicorn would cancel them, and answer 500."""
+        """Aborts the connections, so that their requests end as when a client leaves. uvicorn would answer
+        500."""
         for connection in list(self.server_state.connections):
             connection.transport.abort()
 
 
 @contextlib.contextmanager
 def stopping_on_signals() -> Iterator[threading.Event]:
-    """Within it, SIGTERM and Ctrl-C set the event, and so cut neither a start nor a close short."""
+    """Yields an event that SIGTERM and Ctrl-C set, so that they cut neither a start nor a close short."""
     asked = threading.Event()
     before = {each: signal.signal(each, lambda *_: asked.set()) for each in (signal.SIGINT, signal.SIGTERM)}
     try:

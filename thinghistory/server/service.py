@@ -15,7 +15,6 @@ from thinghistory.server.config.config import Config
 from thinghistory.server.housekeeping import Housekeeper
 from thinghistory.server.intake.committer import Committer
 from thinghistory.server.tokens import Keyring, main_token
-from thinghistory.server.waiting_room import WaitingRoom
 
 
 class Service:
@@ -38,8 +37,6 @@ class Service:
             stack.callback(self.forwarding.close)
             self.committer = Committer(recorder)
             stack.callback(self.committer.close)
-            self.waiting_room = WaitingRoom()
-            stack.callback(self.waiting_room.close)
             workers: list[Housekeeper | Supervisor] = [self.housekeeper, *self.plugins]
             for worker in workers:
                 worker.start()
@@ -51,7 +48,7 @@ class Service:
             try:
                 self.recorder.register(each.things, each.parameters, token=each.token, replace=True)
             except InvalidValueError as error:
-                raise InvalidValueError(f"consumers[{number}]: {error}") from None
+                raise error.within(f"consumers[{number}]") from None
 
     @property
     def refusal(self) -> str | None:
@@ -59,7 +56,7 @@ class Service:
         return self.committer.refusal or self.message_refusal
 
     def status(self) -> dict[str, Any]:
-        """The recorder's status, with the disk, the plug-ins, the aggregators and the digests."""
+        """Returns the recorder's status, with the disk, the plug-ins, the aggregators and the digests."""
         directory = self.recorder.directory
         status, queues = self.recorder.status(), self.forwarding.queues_status()
         return {

@@ -36,7 +36,7 @@ class Grant:
         return right in RIGHTS[self.scope]
 
     def reaches(self, account_id: str | int | None) -> bool:
-        """Whether it may send to an aggregator of that account."""
+        """Returns whether it may send to an aggregator of that account."""
         return self.account_id is None or (account_id is not None and self.account_id == str(account_id))
 
 
@@ -65,8 +65,8 @@ def checked_secret(secret: str, where: str) -> str:
 
 
 def main_token(directory: Path | None) -> str:
-    """The environment's token, else the directory's, which is made if need be: a power cut during the first
-    start may leave its file empty, or full of zeros."""
+    """Returns the environment's token, else the directory's, which is made if need be: a power cut during the
+    first start may leave its file empty, or full of zeros."""
     if given := os.environ.get(VARIABLE):
         return checked_secret(given, VARIABLE)
     made = secrets.token_urlsafe(32)

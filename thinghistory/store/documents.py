@@ -28,7 +28,7 @@ to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def storable(text: str) -> str:
-    """`text` with a visible sign for each NUL and each lone surrogate."""
+    """Returns `text` with a visible sign for each NUL and each lone surrogate."""
     return _UNSTORABLE.sub(lambda found: "\u2400" if found[0] == "\0" else "\ufffd", text)
 
 
@@ -41,7 +41,7 @@ def unpack(packed: bytes) -> Any:
 
 
 def checked(document: object, name: str) -> dict[str, Any]:
-    """A copy of a caller's event or subject, in plain Python types."""
+    """Returns a copy of a caller's event or subject, in plain Python types."""
     if not isinstance(document, Mapping):
         raise InvalidTypeError(f"{name} must be a dict, not {type(document).__name__}")
     copy = dict(plain(document, name))
@@ -72,7 +72,7 @@ def plain(value: object, path: str, depth: int = 0) -> Any:
 
 
 def encode(document: Mapping[str, Any]) -> tuple[str, bytes | None]:
-    """The JSON, and the msgpack if the JSON would not give `document` back."""
+    """Returns the JSON, and the msgpack if the JSON would not give `document` back."""
     with suppress(orjson.JSONEncodeError):
         if not _may_be_altered(body := orjson.dumps(document).decode()):
             return body, None
@@ -82,7 +82,7 @@ def encode(document: Mapping[str, Any]) -> tuple[str, bytes | None]:
 
 
 def encode_all(documents: Sequence[Mapping[str, Any]]) -> tuple[Sequence[str], Sequence[bytes | None]]:
-    """`encode` of each, as two columns."""
+    """Returns `encode` of each, as two columns."""
     with suppress(orjson.JSONEncodeError):
         bodies = list(map(bytes.decode, map(orjson.dumps, documents)))
         if not _may_be_altered("".join(bodies)):
@@ -97,7 +97,8 @@ def decode(body: str, exact: bytes | None) -> dict[str, Any]:
 
 
 def _may_be_altered(body: str) -> bool:
-    """orjson writes NaN as null. Looking for one letter first is many times quicker than for a word."""
+    """Returns whether JSON may have lost a NaN, which orjson writes as null. One letter is looked for first,
+    for speed."""
     return (
         ("u" in body and ("null" in body or "\\u0000" in body))
         or ("+" in body and "e+" in body)

@@ -7,6 +7,7 @@ to the fault.
 import math
 import operator
 from collections.abc import Callable, Mapping
+from itertools import batched
 from typing import Any
 
 from sqlalchemy import Grouping, and_, case, exists, false, literal, not_, or_, select, true, type_coerce
@@ -14,8 +15,9 @@ from sqlalchemy.types import NullType
 
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
+from thinghistory.core.messages import brief
 from thinghistory.store import documents
-from thinghistory.store.databases.database import Database, Field, Sql, pages
+from thinghistory.store.databases.database import Database, Field, Sql
 from thinghistory.store.records import LABELS
 from thinghistory.store.schema import ORDER, events, histories
 
@@ -42,12 +44,12 @@ _TOP_KEYS = ("id", *LABELS, "created", "lastupdated")
 def history_condition(
     database: Database, filter: object, path: str = "filter", *, top_only: bool = False
 ) -> Sql:
-    """A condition on `histories`. With `top_only`, it may not look at the subject or the events."""
+    """Returns a condition on `histories`. With `top_only`, it may not look at the subject or the events."""
     return _Compiler(database, top_only).compile(filter, path, None, 0)
 
 
 def event_condition(database: Database, filter: object, body: Sql, path: str = "eventFilter") -> Sql:
-    """A condition on the event whose JSON is `body`."""
+    """Returns a condition on the event whose JSON is `body`."""
     return _Compiler(database, False).compile(filter, path, body, 0)
 
 
@@ -58,7 +60,7 @@ class _Compiler:
         self._terms = 0
 
     def compile(self, filter: object, path: str, document: Sql | None, depth: int) -> Sql:
-        """`document` is the subject or event that keys refer to, or None at the top."""
+        """Compiles a filter. `document` is the subject or event that keys refer to, or None at the top."""
         self._terms += 1
         if depth > DEEPEST or self._terms > MOST_TERMS:
             raise InvalidValueError(f"{path}: a filter has {MOST_TERMS} terms and {DEEPEST} levels at most")
@@ -107,11 +109,13 @@ class _Compiler:
 
 
 def _joined(terms: list[Sql], word: str) -> Sql:
-    """A long list goes in brackets of a few terms: SQLite nests a chain, and allows 1,000 levels."""
+    """Joins terms, in brackets of a few each: SQLite nests a chain, and allows 1,000 levels."""
     join = and_ if word == "AND" else or_
     if len(terms) > _CHAIN:
         # Without the coercion, SQLAlchemy takes the brackets away again.
-        terms = [type_coerce(Grouping(join(*some)), NullType()) for some in pages(terms, _CHAIN)]
+        terms = [
+            type_coerce(Grouping(join(*some)), NullType()) for some in batched(terms, _CHAIN, strict=False)
+        ]
     return join(*terms)
 
 
@@ -131,7 +135,7 @@ def _form(parts: dict[str, Any], path: str) -> str:
 def _operand(value: Any, word: str, path: str) -> Any:
     value = documents.plain(value, path)
     if not (isinstance(value, str | int | float) or (value is None and word == "EQ")):
-        raise InvalidTypeError(f"{path} must be text, a number or a bool, not {checks.brief(value)}")
+        raise InvalidTypeError(f"{path} must be text, a number or a bool, not {brief(value)}")
     if isinstance(value, float) and not math.isfinite(value):
         raise InvalidValueError(f"{path} must be a finite number, not {value}")
     return documents.storable(value) if isinstance(value, str) else value

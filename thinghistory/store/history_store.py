@@ -10,7 +10,8 @@ from sqlalchemy import func, select, true
 
 from thinghistory.core import checks
 from thinghistory.core.errors import DrainTimeoutError, InvalidValueError, StorageError
-from thinghistory.core.time.instants import LATEST, Duration, Instant, duration_ns, instant_ns
+from thinghistory.core.time.durations import Duration, duration_ns
+from thinghistory.core.time.instants import LATEST, Instant, instant_ns
 from thinghistory.store import documents, querying, reading, removal, schema, writing
 from thinghistory.store.databases.database import Sql
 from thinghistory.store.databases.urls import Location, open_database, parse_url, replica_urls
@@ -65,7 +66,7 @@ class HistoryStore:
         priority: int = 0,
         availability: int = 1,
     ) -> str:
-        """Adds an event to the history with these labels, creating it if need be, and gives its id."""
+        """Adds an event to the history with these labels, creating it if need be, and returns its id."""
         now = self.now_ns()
         its_subject = None if subject is None else documents.checked(subject, "subject")
         head = writing.Head(checked_labels(labels), its_subject, now // 10**6)
@@ -116,18 +117,19 @@ class HistoryStore:
         return next((history for _, history in reading.read_histories(self.database, condition)), None)
 
     def get_histories(self, filter: Filter | None = None) -> Iterator[History]:
-        """The histories that match, in the order of their creation, fetched page by page."""
+        """Returns the histories that match, in the order of their creation, fetched page by page."""
         return (history for _, history in self.numbered_histories(filter))
 
     def numbered_histories(
         self, filter: Filter | None = None, after: int = 0
     ) -> Iterator[tuple[int, History]]:
-        """`get_histories` from behind the number `after` on, each with its own number, for paging."""
+        """Does `get_histories` from after the number `after`, and yields each with its own number, for
+        paging."""
         self._tidy()
         return reading.read_histories(self.database, self._condition(filter), after)
 
     def get_event(self, id: str) -> Event | None:
-        """The event with this id, such as the `item_key` in a mirror's update table."""
+        """Returns the event with this id, such as the `item_key` in a mirror's update table."""
         self._tidy()
         return reading.read_event(self.database, id)
 
@@ -152,7 +154,7 @@ class HistoryStore:
         return true() if filter is None else history_condition(self.database, filter)
 
     def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
-        """The rows of a SELECT, with a `:name` for each of `parameters`. It runs read-only."""
+        """Returns the rows of a SELECT, with a `:name` for each of `parameters`. It runs read-only."""
         self._tidy()
         return querying.run(self.database, sql, parameters)
 
@@ -164,7 +166,7 @@ class HistoryStore:
         return 0 if self.database.read_only else removal.expire(self.database, self.now_ns())
 
     def next_expiry(self) -> float | None:
-        """The seconds until `expire` has something to do, if ever."""
+        """Returns the seconds until `expire` has something to do, if ever."""
         due = removal.next_expiry(self.database)
         return None if due is None else max(due - self.now_ns(), 0) / 1e9
 
@@ -173,7 +175,7 @@ class HistoryStore:
         return catalog.register(self.database, definition, self._author())
 
     def list_digests(self) -> list[dict[str, Any]]:
-        """Each definition, with its `frequency`, `enabled`, `started`, `finished` and `views`."""
+        """Returns each definition, with its `frequency`, `enabled`, `started`, `finished` and `views`."""
         with self.database.read() as connection:
             return catalog.describe(self.database, connection)
 
@@ -182,7 +184,7 @@ class HistoryStore:
             return catalog.describe(self.database, connection, name)[0]
 
     def update_digest(self, name: str, /, **changes: Any) -> dict[str, Any]:
-        """Sets `description`, `frequency`, `enabled`, `started` or `finished`, and gives the digest."""
+        """Sets `description`, `frequency`, `enabled`, `started` or `finished`, and returns the digest."""
         return catalog.update(self.database, name, changes, self._author())
 
     def delete_digest(self, name: str) -> None:
@@ -225,7 +227,7 @@ class HistoryStore:
         return results
 
     def next_digest_due(self) -> float | None:
-        """The seconds until `run_due_digests` has something to do, if ever."""
+        """Returns the seconds until `run_due_digests` has something to do, if ever."""
         return min(self._waits().values(), default=None)
 
     def _waits(self) -> dict[str, float]:
@@ -264,7 +266,8 @@ class HistoryStore:
         self._tidy()
 
     def _tidy(self) -> None:
-        """`expire` on the side: a full disk must not fail a read, nor a write that has been committed."""
+        """Does `expire`, but ignores a full disk, which must not fail a read or a write that has been
+        committed."""
         try:
             self.expire()
         except StorageError as error:
@@ -280,7 +283,8 @@ class HistoryStore:
                 raise DrainTimeoutError(f"the replica {status['url']} did not catch up in time{cause}")
 
     def status(self, token: str | None = None) -> dict[str, Any]:
-        """The store's name, and the `url`, `caught_up` and `error` of each replica, or of one mirror's."""
+        """Returns the store's name, and the `url`, `caught_up` and `error` of each replica, or of one
+        mirror's."""
         replicas = self._every_replica() if token is None else self._replicas.get(token, [])
         return {"url": self.database.name, "replicas": [replica.status() for replica in replicas]}
 

@@ -19,7 +19,7 @@ def moment(time_ns: int) -> str:
 
 
 def moments(times_ns: ArrayLike) -> list[str]:
-    """`moment` of each time."""
+    """Returns `moment` of each time."""
     micros, places = np.unique(np.asarray(times_ns, np.int64) // 1000, return_inverse=True)
     letters = micros.view("datetime64[us]").astype("S26").view(np.uint8).reshape(-1, 26)
     letters[:, 10] = ord(" ")

@@ -28,7 +28,8 @@ from sqlalchemy import (
 )
 
 from thinghistory.core.entries.batch import jsonable
-from thinghistory.core.time.instants import to_texts, zone
+from thinghistory.core.time.instants import to_texts
+from thinghistory.core.time.zones import zone
 from thinghistory.store import documents, schema
 from thinghistory.store.databases.database import Record, Sql
 from thinghistory.store.history_store import HistoryStore
@@ -113,12 +114,13 @@ class Selection:
         return query.where(ledger.lacks) if ledger else query
 
     def count(self, ledger: Ledger | None) -> int:
-        """With a ledger, here and in `pages`, the events that it has are left out."""
+        """Counts the events, without those that the ledger has."""
         with self._database.read() as connection:
             return int(connection.execute(self.query(func.count(), ledger=ledger)).scalar_one())
 
     def pages(self, ledger: Ledger | None) -> Iterator[Page]:
-        """By priority, then time. The order goes to a file, so that no transaction waits for the caller."""
+        """Yields pages by priority and then time. The order goes to a file, so that no transaction waits for
+        the caller."""
         query = self.query(events.c.id, func.length(cast(events.c.body, Text)), ledger=ledger).order_by(
             events.c.priority, events.c.time_ns, func.coalesce(events.c.born, events.c.id)
         )
@@ -135,7 +137,7 @@ class Selection:
                     yield page
 
     def _page(self, ids: list[int]) -> Page:
-        """It lacks the events that have been revised or removed meanwhile."""
+        """Reads a page, without the events that have been revised or removed meanwhile."""
         with self._database.read() as connection:
             found = {row[0]: row for row in connection.execute(_PAGE, {"ids": ids}).all()}
         ids = [each for each in ids if each in found]
@@ -143,13 +145,13 @@ class Selection:
 
 
 def _spellings(name: str) -> list[str]:
-    """The JSON of each label that `name` may stand for."""
+    """Returns the JSON of each label that `name` may stand for."""
     text = documents.to_json(documents.storable(name))
     return [text, name] if re.fullmatch(r"true|false|-?[0-9.]+", name) else [text]
 
 
 def _messages(rows: list[Record]) -> list[bytes]:
-    """Of rows of `_PAGE`."""
+    """Returns the messages for rows of `_PAGE`."""
     times = to_texts(np.array([time_ns for _, _, time_ns, *_ in rows], np.int64), zone("UTC")).tolist()
     labels = {head: _json(documents.unpack(head)[0]) for head in {head for *_, head in rows}}
     return [
@@ -166,5 +168,5 @@ def _messages(rows: list[Record]) -> list[bytes]:
 
 
 def _json(value: Any) -> orjson.Fragment:
-    """As an entry's JSON has it. Unlike orjson, `json` can write a lone surrogate."""
+    """Returns JSON like an entry's. Unlike orjson, `json` can write a lone surrogate."""
     return orjson.Fragment(json.dumps(jsonable(value), separators=(",", ":")))

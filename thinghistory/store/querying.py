@@ -9,15 +9,14 @@ from sqlalchemy.exc import StatementError
 
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
+from thinghistory.core.messages import brief
 from thinghistory.store.databases.database import Database
 
 
 def run(database: Database, sql: object, parameters: object) -> list[dict[str, Any]]:
     statement = text(checks.text(sql, "the query"))
     if not isinstance(parameters, Mapping | None):
-        raise InvalidTypeError(
-            f"parameters must be a dict, one for each :name, not {checks.brief(parameters)}"
-        )
+        raise InvalidTypeError(f"parameters must be a dict, one for each :name, not {brief(parameters)}")
     bound = {name: _bound(database, value) for name, value in (parameters or {}).items()}
     try:
         with database.read() as connection, connection.execute(statement, bound) as result:

@@ -24,7 +24,7 @@ EVENTS = select(
 
 
 def to_event(history: str, row: Record) -> Event:
-    """The event in a row of `EVENTS`, given its history's public id."""
+    """Returns the event in a row of `EVENTS`, given its history's public id."""
     _, time_ns, rank, source, node, expires, priority, availability, exact, body = row
     return Event(
         id=event_id(history, time_ns, rank, source),
@@ -45,7 +45,8 @@ def read_event(database: Database, wanted: str) -> Event | None:
 
 
 def read_events_after(database: Database, last: str, count: int) -> list[Event]:
-    """Those that follow the event with that id in its history, whether or not it is still there."""
+    """Returns the events after the one with that id in its history, whether or not that one is still
+    there."""
     history, query, place = _find(last)
     with database.read() as connection:
         rows = connection.execute(query.where(tuple_(*ORDER) > place).order_by(*ORDER).limit(count))
@@ -53,14 +54,15 @@ def read_events_after(database: Database, last: str, count: int) -> list[Event]:
 
 
 def _find(event: str) -> tuple[str, Select[Any], tuple[Any, int, int]]:
-    """An event's history, the query for all of that history's events, and its own place in `ORDER`."""
+    """Returns an event's history, the query for all of that history's events, and its own place in
+    `ORDER`."""
     history, time_ns, rank, source = event_place(event)
     hid = select(histories.c.id).where(histories.c.public_id == history).scalar_subquery()
     return history, EVENTS.where(events.c.hid == hid), (moment(time_ns), rank, source)
 
 
 def read_histories(database: Database, condition: Sql, after: int = 0) -> Iterator[tuple[int, History]]:
-    """In the order of their creation, each with the `after` that goes on behind it."""
+    """Yields the histories in the order of their creation, each with the `after` that continues from it."""
     columns = histories.c["id", "public_id", "exact", "sealed", "created", "lastupdated", "held"]
     query = select(*columns).where(condition)
     while True:

@@ -8,8 +8,8 @@ from typing import Any
 
 import attrs
 
-from thinghistory.core.checks import brief
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
+from thinghistory.core.messages import brief
 from thinghistory.core.time.instants import to_datetime
 from thinghistory.store import documents
 
@@ -79,7 +79,7 @@ def event_id(history: str, time_ns: int, rank: int, source: int) -> str:
 
 
 def event_place(event: str) -> tuple[str, int, int, int]:
-    """The arguments from which `event_id` made `event`."""
+    """Returns the arguments from which `event_id` made `event`."""
     try:
         history, time_ns, rank, source = event.split(":")
         place = int(time_ns), int(rank, 16), int(source, 16)
@@ -91,5 +91,5 @@ def event_place(event: str) -> tuple[str, int, int, int]:
 
 
 def number_for(data: str) -> int:
-    """63 bits that stand for a text."""
+    """Returns 63 bits that stand for a text."""
     return int.from_bytes(blake2b(data.encode(errors="surrogatepass"), digest_size=8).digest()) >> 1

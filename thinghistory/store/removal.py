@@ -61,7 +61,7 @@ def _leave_word_for_replicas(database: Database, connection: Connection) -> None
 
 
 def next_expiry(database: Database) -> int | None:
-    """When an event is next due to go, in epoch nanoseconds."""
+    """Returns when an event is next due to go, in epoch nanoseconds."""
     with database.read() as connection:
         return min((due for due in connection.execute(_EARLIEST).one() if due is not None), default=None)
 

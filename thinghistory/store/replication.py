@@ -8,13 +8,15 @@ what is sent again changes nothing.
 import json
 import threading
 from collections.abc import Callable, Sequence
+from itertools import batched
 from typing import Any
 
 import attrs
 from sqlalchemy import URL, Connection, Table, Text, cast, func, or_, select
 
+from thinghistory.disk.encoding.form import Form
 from thinghistory.store import documents, removal, schema, writing
-from thinghistory.store.databases.database import PAGE, Database, Record, Sql, pages, shown
+from thinghistory.store.databases.database import PAGE, Database, Record, Sql, shown
 from thinghistory.store.databases.urls import open_database
 from thinghistory.store.moments import moments
 from thinghistory.store.retry_loop import RetryLoop
@@ -38,6 +40,9 @@ class Position:
     settled: int = 0
     seen: int = 0
     lanes: dict[str, int] = attrs.field(factory=dict)
+
+
+_POSITION = Form(None, Position, step="step", settled="settled", seen="seen", lanes="lanes")
 
 
 class Replica:
@@ -70,12 +75,13 @@ class Replica:
         self._worker.start()
 
     def notify(self) -> None:
-        """There are new changes."""
+        """Wakes the replica after a change."""
         self._calls += 1
         self._changed.set()
 
     def drain(self, timeout: float, *, patient: bool = True) -> bool:
-        """Whether all that is committed now arrived in time. Unless `patient`, a failure ends the wait."""
+        """Waits until all that is committed now has arrived, and returns whether it has. Unless `patient`, a
+        failure ends the wait."""
         self.notify()
         call = self._calls
         return self._worker.wait_until(lambda: self._answered >= call, timeout, patient=patient)
@@ -145,7 +151,7 @@ class Replica:
             deletions.c.change.between(after + 1, horizon), *self._concerns(deletions)
         )
         ids = source.execute(gone).scalars().all()
-        for page in pages(ids):
+        for page in batched(ids, PAGE, strict=False):
             with self._target.write() as target:
                 removal.delete_histories(self._target, target, histories.c.public_id.in_(page))
         return bool(ids)
@@ -200,11 +206,17 @@ class Replica:
             sealed = row.sealed or (there.sealed and row.consumer is None)
             states.setdefault((sealed, row.max_count, row.max_age), []).append(there.id)
         for state, ids in states.items():
-            for page in pages(ids):
+            for page in batched(ids, PAGE, strict=False):
                 self._restate(target, page, updated, *state)
 
     def _restate(
-        self, target: Connection, ids: list[int], now: int, sealed: bool, count: int | None, age: int | None
+        self,
+        target: Connection,
+        ids: Sequence[int],
+        now: int,
+        sealed: bool,
+        count: int | None,
+        age: int | None,
     ) -> None:
         values = {"sealed": sealed, "max_count": count, "max_age": age}
         differs = or_(*(histories.c[name].is_distinct_from(value) for name, value in values.items()))
@@ -220,10 +232,11 @@ def _head(row: Record) -> writing.Head:
 def _load(database: Database, peer: str) -> Position:
     with database.read() as connection:
         kept = connection.execute(select(func.min(cursors.c.position)).where(cursors.c.peer == peer)).scalar()
-    return Position(**json.loads(kept or "{}"))
+    position: Position = _POSITION.load(json.loads(kept or "{}"))
+    return position
 
 
 def _save(database: Database, connection: Connection, peer: str, position: Position) -> None:
-    row = (peer, json.dumps(attrs.asdict(position)))
+    row = (peer, json.dumps(_POSITION.dump(position)))
     conflict = "ON CONFLICT (peer) DO UPDATE SET position = excluded.position"
     database.insert(connection, cursors, cursors.c.keys(), [row], conflict)

@@ -7,6 +7,8 @@ import logging
 import threading
 from collections.abc import Callable
 
+from thinghistory.core.backoff import Backoff
+
 log = logging.getLogger("thinghistory")
 
 FIRST_DELAY = 0.05
@@ -45,7 +47,8 @@ class RetryLoop:
         self._wake()
 
     def wait_until(self, done: Callable[[], bool], timeout: float, *, patient: bool = True) -> bool:
-        """Whether `done` came true in time. Unless `patient`, the next failure ends the wait."""
+        """Waits until `done` is true, and returns whether it is. Unless `patient`, the next failure ends the
+        wait."""
         with self.progress:
             failures = self.failures
             self.waiters += 1
@@ -62,16 +65,16 @@ class RetryLoop:
                 self.waiters -= 1
 
     def _run(self) -> None:
-        delay = FIRST_DELAY
+        backoff = Backoff(FIRST_DELAY, LONGEST_DELAY)
         while not self.stopping:
             try:
                 self._step()
             except Exception as error:
                 self.report(error)
+                delay = backoff.next()
                 self.cancel.wait(min(delay, LONGEST_DELAY_WHILE_AWAITED) if self.waiters else delay)
-                delay = min(2 * delay, LONGEST_DELAY)
             else:
-                delay = FIRST_DELAY
+                backoff.reset()
             self.cancel.clear()
         with self.progress:
             self.progress.notify_all()

@@ -213,7 +213,7 @@ def _create(database: Database, connection: Connection) -> str:
 
 
 def short_enough(name: str, path: str) -> str:
-    """PostgreSQL would cut a longer name, and two names could become one."""
+    """Refuses a name that PostgreSQL would cut, since two names could then become one."""
     if len(name.encode()) > LONGEST_NAME:
         raise InvalidValueError(
             f"{path} gives the SQL name {name!r}, which is longer than PostgreSQL's {LONGEST_NAME} bytes"

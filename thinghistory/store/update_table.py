@@ -27,7 +27,7 @@ from sqlalchemy.sql.expression import TableClause
 
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.messages import nearest
+from thinghistory.core.messages import brief, nearest
 from thinghistory.store import documents
 from thinghistory.store.databases.database import PAGE, Database, Sql, quote
 from thinghistory.store.databases.urls import Location, open_database, parse_url
@@ -51,7 +51,7 @@ class UpdateTable:
     """The update table `name` in the database at `url`, which need not hold a history store."""
 
     def __init__(self, url: Location, name: str) -> None:
-        self.name = checked_name(name, "the update table's name")
+        self.name = checked_table_name(name, "the update table's name")
         self.database = open_database(parse_url(url))
 
     def watch(self, table: str, key_column: str) -> None:
@@ -70,9 +70,9 @@ class UpdateTable:
                 connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
 
     def process(self, handler: Callable[[list[UpdateEvent]], object], *, batch_size: int = 1000) -> int:
-        """Hands over the events that are there now, in id order, removes them, and gives their count."""
+        """Hands over the events that are there now, in id order, removes them, and returns their count."""
         if not callable(handler):
-            raise InvalidTypeError(f"handler must be a function, not {checks.brief(handler)}")
+            raise InvalidTypeError(f"handler must be a function, not {brief(handler)}")
         batch_size = checks.integer(batch_size, "batch_size", 1, 30_000)
         with self.database.read() as connection:
             names = inspect(connection).get_table_names()
@@ -110,17 +110,18 @@ class UpdateTable:
         self.close()
 
 
-def checked_name(name: object, path: str) -> str:
+def checked_table_name(name: object, path: str) -> str:
     name = checks.text(name, path)
     if documents.storable(name) != name or not name.isprintable():
-        raise InvalidValueError(f"{path} must be printable text, not {checks.brief(name)}")
+        raise InvalidValueError(f"{path} must be printable text, not {brief(name)}")
     if name.lower().startswith(("th_", "dh_", "sqlite_")) or name.lower() in ("audit_log", "thing_history"):
         raise InvalidValueError(f"{path} cannot be {name!r}: the store uses such names for its own tables")
     return short_enough(name, path)
 
 
 def _find(name: str, known: list[str]) -> str | None:
-    """SQLite ignores the case of a name, and PostgreSQL lowers one that was not quoted."""
+    """Finds a name whatever its case: SQLite ignores that, and PostgreSQL lowers a name that was not
+    quoted."""
     return name if name in known else next((each for each in known if each.lower() == name.lower()), None)
 
 
@@ -141,7 +142,7 @@ def _time(stamp: Any) -> datetime | None:
 
 
 def ensure(database: Database, connection: Connection, name: str) -> Table:
-    """The update table, created if it is missing."""
+    """Returns the update table, created if it is missing."""
     found = _find(name, inspect(connection).get_table_names())
     table = Table(
         found or name,

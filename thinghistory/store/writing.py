@@ -57,7 +57,7 @@ _LOCK = select(*histories.c[Locked._fields]).order_by(histories.c.public_id).wit
 
 
 def lock(database: Database, connection: Connection, ids: Iterable[str]) -> dict[str, Locked]:
-    """Those of the histories that exist. All writers lock them in one order."""
+    """Locks and returns those of the histories that exist. All writers lock them in one order."""
     rows = connection.execute(_LOCK.where(database.among(histories.c.public_id, list(ids)))).all()
     return {history.public_id: history for history in map(Locked._make, rows)}
 
@@ -116,7 +116,7 @@ def restate(database: Database, connection: Connection, which: Sql, now: int | N
 
 
 def _tally() -> Any:
-    """The update of the histories whose events have ids from `first` to `last`."""
+    """Returns the update of the histories whose events have ids from `first` to `last`."""
     written = (
         select(
             events.c.hid,
@@ -146,7 +146,7 @@ def _tally() -> Any:
 
 
 def aged_at(end: Sql) -> Sql:
-    """When `max_age` removes an event that ends at `end`: NULL with no such limit."""
+    """Returns when `max_age` removes an event that ends at `end`: NULL with no such limit."""
     latest = (2**63 - 1) - histories.c.max_age
     return case((end < latest, end), else_=latest) + histories.c.max_age
 

@@ -1,48 +1,110 @@
-"""The aggregates that the cells of whole windows give."""
+"""`avg`, `min`, `max`, `n` and `sum`. They share the statistics that every recipe with aggregates keeps."""
 
-from collections.abc import Callable
+from typing import Annotated, ClassVar
 
+import attrs
 import numpy as np
 
-from thinghistory.core.aggregates.cells import AREA_UNIT, ROOT_SCALE, SCALE, mean_of
+from thinghistory.core.aggregates.aggregate import HUGE, Aggregate, Reduction, Rules, Totals
+from thinghistory.core.aggregates.cells import Cells, Repeats
 from thinghistory.core.columnar import values
-from thinghistory.core.columnar.table import Array, Table
-from thinghistory.core.time.instants import span_ns
-from thinghistory.core.windows.recipe import Recipe
+from thinghistory.core.columnar.arrays import Array, sizes_of
+from thinghistory.core.columnar.table import Bundle
+
+_SCALE = 2.0**128
 
 
-@np.errstate(all="ignore")
-def aggregates_of(cells: Table, recipe: Recipe) -> dict[str, Array]:
-    """Each aggregate of whole cells: NaN where it is absent."""
-    formulas: dict[str, Callable[[], Array]] = {
-        "avg": lambda: mean_of(vars(cells)),
-        "min": lambda: cells.min,
-        "max": lambda: cells.max,
-        "n": lambda: cells.n,
-        "sum": lambda: cells.sum + cells.huge * SCALE,
-        "std": lambda: _std(cells),
-        "first": lambda: cells.first,
-        "time_avg": lambda: _time_avg(cells, recipe),
-        "increase": lambda: cells.rise,
+@attrs.define(eq=False, slots=False)
+class Statistics(Totals):
+    STORED_AS: ClassVar = {
+        "n": "n",
+        "texts": "others",
+        "min": "min",
+        "max": "max",
+        "sum": "sum",
+        "huge_sum": "huge",
     }
-    found = {name: formulas[name]() for name in recipe.aggregates}
-    if found and not cells.n.all():
-        absent = {name: cells.others if name == "n" else np.nan for name in found}
-        return {name: np.where(cells.n > 0, column, absent[name]) for name, column in found.items()}
-    return found
+
+    n: Array  # of numbers
+    texts: Array  # the count of texts, bytes, lists and dicts
+    min: Annotated[Array, np.nan]
+    max: Annotated[Array, np.nan]
+    sum: Annotated[Array, 0.0]
+    huge_sum: Annotated[Array, 0.0]  # of the numbers past `HUGE`, scaled down
+
+    def mean(self) -> Array:
+        """Returns the mean, clamped to the extremes so that equal numbers give exactly that number."""
+        mean = self.sum / self.n
+        if self.huge_sum.any():
+            mean = mean + self.huge_sum / self.n * _SCALE
+        return np.asarray(np.minimum(np.maximum(mean, self.min), self.max))
 
 
-def _std(cells: Table) -> Array:
-    usual, huge = (np.sqrt(each / (cells.n - 1)) for each in (cells.squares, cells.huge_squares))
-    return np.asarray(np.where(cells.n > 1, np.hypot(usual, huge * ROOT_SCALE), np.nan))
+def if_numbers(cells: Cells, result: Array, otherwise: Array | float = np.nan) -> Array:
+    """Returns `result` for the cells that have a number, and `otherwise` for the rest."""
+    n = cells.totals.get(Statistics).n
+    return result if n.all() else np.where(n > 0, result, otherwise)
 
 
-def _time_avg(cells: Table, recipe: Recipe) -> Array:
-    """The cells hold the time up to their last samples; the rest of each window is added here.
-    Durations are unsigned, since the range of a `read` may be longer than int64's 292 years."""
-    last = values.numbers(cells.kind, cells.bits)
-    rest = np.where(np.isnan(last), 0, recipe.windows.end_of(cells.start) - cells.time).view(np.uint64)
-    if hold := span_ns(recipe.parameters.max_hold):
-        rest = np.minimum(rest, hold)
-    whole = cells.held.astype(np.uint64) + rest
-    return np.asarray(cells.area / whole * AREA_UNIT + np.nan_to_num(last) * (rest / whole))
+class _Basic(Aggregate[Statistics]):
+    totals = Statistics
+
+    def reduce(self, reduction: Reduction) -> Statistics:
+        groups, numbers = reduction.groups, reduction.numbers
+        count = sizes_of(groups.edges)
+        texts = count * (groups.block.kinds.take(groups.run, axis=1) == values.PACKED)
+        if reduction.ordinary:
+            return Statistics(
+                count, texts, reduction.low, reduction.high, groups.total(np.add, numbers), np.zeros(1)
+            )
+        return Statistics(
+            n=groups.total(np.add, np.isfinite(numbers).astype(np.int64)),
+            texts=texts,
+            min=groups.total(np.fmin, numbers),
+            max=groups.total(np.fmax, numbers),
+            sum=groups.total(np.add, np.where(abs(numbers) < HUGE, numbers, 0)),
+            huge_sum=groups.total(np.add, np.where(abs(numbers) >= HUGE, numbers / _SCALE, 0)),
+        )
+
+    def merge(self, parts: Bundle, repeats: Repeats, merged: Bundle) -> Statistics:
+        own = parts.get(Statistics)
+        return own.map(
+            lambda c: repeats.total(np.fmin if c is own.min else np.fmax if c is own.max else np.add, c)
+        )
+
+
+class Avg(_Basic):
+    name, suffix = "avg", ".Avg"
+
+    def finish(self, cells: Cells, rules: Rules) -> Array:
+        return cells.totals.get(Statistics).mean()
+
+
+class Min(_Basic):
+    name, suffix = "min", ".Min"
+
+    def finish(self, cells: Cells, rules: Rules) -> Array:
+        return cells.totals.get(Statistics).min
+
+
+class Max(_Basic):
+    name, suffix = "max", ".Max"
+
+    def finish(self, cells: Cells, rules: Rules) -> Array:
+        return cells.totals.get(Statistics).max
+
+
+class N(_Basic):
+    name, suffix = "n", ".N"
+
+    def finish(self, cells: Cells, rules: Rules) -> Array:
+        own = cells.totals.get(Statistics)
+        return if_numbers(cells, own.n, own.texts)
+
+
+class Sum(_Basic):
+    name, suffix = "sum", ".Sum"
+
+    def finish(self, cells: Cells, rules: Rules) -> Array:
+        own = cells.totals.get(Statistics)
+        return if_numbers(cells, own.sum + own.huge_sum * _SCALE)

@@ -1,4 +1,4 @@
-"""Values as columns hold them: a kind, 64 bits, and msgpack bytes for what does not fit in those."""
+"""Encodes values for columns: as a kind, 64 bits, and msgpack bytes for what does not fit in those."""
 
 import struct
 from functools import lru_cache
@@ -7,7 +7,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from thinghistory.core.columnar.table import Array, Table
+from thinghistory.core.columnar.arrays import Array
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 
 FLOAT, INT, UINT, BOOL, NONE, PACKED, ABSENT = range(7)
@@ -18,7 +18,8 @@ _double_bytes = struct.Struct("<d").pack
 
 
 def encode(value: Any, name: str) -> tuple[int, int, bytes | None]:
-    """The kind, the bits (signed) and the packed form of the value of the property `name`."""
+    """Returns the kind, the signed bits and the packed form of a value. `name` is its property, for
+    errors."""
     if type(value) is not float:
         if isinstance(value, str | bytes | list | dict):
             return PACKED, len(packed := pack(value, name)), packed
@@ -44,12 +45,13 @@ def pack(value: Any, name: str) -> bytes:
 
 @lru_cache(maxsize=4096)
 def pack_text(text: str) -> bytes:
-    """For short texts, which are mostly a few states that come again and again."""
+    """Packs a short text, with a cache: most are a few states that come again and again."""
     return bytes(msgpack.packb(text))
 
 
 def _plain(value: Any, name: str, depth: int, budget: list[int]) -> Any:
-    """The value in built-in types alone. `budget` ends the walk of an oversized one early."""
+    """Returns the value in built-in types. `budget` counts down the bytes left, to stop early on a huge
+    one."""
     budget[0] -= 1
     if budget[0] < 0:
         raise _too_large(name)
@@ -85,40 +87,14 @@ def _too_large(name: str) -> InvalidValueError:
 
 
 def typed(kind: int, bits: Array) -> Array:
-    """The bits of one numeric kind, in that kind's dtype."""
+    """Returns the bits of one numeric kind in that kind's dtype."""
     return bits != 0 if kind == BOOL else bits.view((np.float64, np.int64, np.uint64)[kind])
 
 
-def decode(cells: Table) -> Array:
-    """The Python values of the columns `kind`, `bits` and `packed`, as an object array."""
-    present = np.flatnonzero(np.bincount(cells.kind)).tolist()
-    if len(present) == 1 and present[0] <= BOOL:
-        return typed(present[0], cells.bits).astype(object)
-    values = np.empty(len(cells), object)
-    for kind in present:
-        where = np.flatnonzero(cells.kind == kind)
-        if kind == PACKED:
-            unpacked = (msgpack.unpackb(each, strict_map_key=False) for each in cells.packed[where])
-            values[where] = np.fromiter(unpacked, object, len(where))
-        elif kind <= BOOL:
-            values[where] = typed(kind, cells.bits[where])
-    return values
-
-
 def numbers(kinds: Array, bits: Array) -> Array:
-    """The values as floats, with NaN for each that is not a finite number."""
+    """Returns the values as floats, with NaN for each that is not a finite number."""
     floats = np.where(kinds == FLOAT, bits.view(np.float64), np.nan)
     floats[np.isinf(floats)] = np.nan
     np.copyto(floats, bits, where=(kinds == INT) | (kinds == BOOL))
     np.copyto(floats, bits.view(np.uint64), where=kinds == UINT)
     return floats
-
-
-def no_samples(count: int = 0) -> Table:
-    """A table of samples in which every row is absent."""
-    return Table(
-        **{name: np.zeros(count, np.int64) for name in ("series", "order", "bits")},
-        time=np.full(count, np.iinfo(np.int64).min),
-        kind=np.full(count, ABSENT, np.uint8),
-        packed=np.empty(count, object),
-    )

@@ -1,4 +1,4 @@
-"""Entries as callers get them: a batch holds columns, and makes objects, arrays or JSON when asked."""
+"""Entries as callers get them: a batch holds columns, and builds objects, arrays or JSON on request."""
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,11 +13,12 @@ import numpy as np
 import orjson
 
 from thinghistory.core.catalog import Catalog
-from thinghistory.core.columnar.table import Array, ranks
+from thinghistory.core.columnar.arrays import Array, ranks
 from thinghistory.core.entries import keys
-from thinghistory.core.entries.entries import INITIAL, NO_ENTRIES, PARTIAL, REVISED, Entries
+from thinghistory.core.entries.entries import NO_ENTRIES, Entries
 from thinghistory.core.messages import needs_extra
 from thinghistory.core.time.instants import to_datetime, to_text, to_texts
+from thinghistory.core.windows.timers import INITIAL, PARTIAL, REVISED
 
 if TYPE_CHECKING:
     import pandas
@@ -60,7 +61,7 @@ class HistoryEntry:
         return bool(self._flags & PARTIAL)
 
     def to_json(self) -> dict[str, Any]:
-        """The entry's JSON form, as a dict."""
+        """Returns the entry's JSON form, as a dict."""
         times = to_text(self.time_ns, self._zone), to_text(self.end_ns, self._zone)
         return _json_form(self.sequence, self.thing, *times, jsonable(self.values), self._flags)
 
@@ -78,7 +79,7 @@ def _json_form(
 
 
 def jsonable(value: Any) -> Any:
-    """A value as JSON has it: a non-finite float is null, and bytes are base64."""
+    """Returns a value that JSON can hold: a non-finite float becomes None, and bytes become base64."""
     if isinstance(value, dict):
         return {
             key if isinstance(key, str) else str(jsonable(key)): jsonable(each) for key, each in value.items()
@@ -104,7 +105,7 @@ class HistoryBatch(Sequence[HistoryEntry]):
 
     @classmethod
     def counted(cls, entries: Entries, after: int, catalog: Catalog, zone: tzinfo) -> HistoryBatch:
-        """Entries that belong to no consumer, numbered on from `after`."""
+        """Builds a batch of entries that belong to no consumer, numbered from `after` + 1."""
         return cls(entries, np.arange(after + 1, after + 1 + len(entries)), catalog, zone)
 
     @classmethod
@@ -178,15 +179,18 @@ class HistoryBatch(Sequence[HistoryEntry]):
         return np.asarray(self._entries.rows.flags & PARTIAL != 0)
 
     def to_numpy(self) -> dict[str, Array]:
-        """`thing`, `time` (UTC) and an array for each key, masked where an entry lacks the key. Text and
-        mixed types are objects. A property named `thing` or `time` is in brackets."""
+        """Returns `thing`, `time` (UTC) and an array for each key, masked where an entry lacks the key.
+
+        Text and mixed types are objects. A property named `thing` or `time` is in brackets.
+        """
         columns = {"thing": self.things, "time": self.times_ns.view("datetime64[ns]")}
         for key, column in keys.arrays(self._entries, self._catalog):
             columns[f"[{key}]" if key.strip("[]") in ("thing", "time") else key] = column
         return columns
 
     def to_pandas(self) -> pandas.DataFrame:
-        """`to_numpy` as a frame. Ints and bools with gaps get pandas' nullable types, and so stay exact."""
+        """Returns `to_numpy` as a frame. Ints and bools with gaps get pandas' nullable types, and so stay
+        exact."""
         with needs_extra("frames", "to_pandas"):
             import pandas
 
@@ -200,20 +204,20 @@ class HistoryBatch(Sequence[HistoryEntry]):
         return frame.assign(time=frame["time"].dt.tz_localize(UTC).dt.tz_convert(self.zone))
 
     def to_arrow(self) -> pyarrow.Table:
-        """`to_numpy` as a table. Arrow has no column of mixed types: unless one type holds all of a key's
-        values exactly, it has their JSON."""
+        """Returns `to_numpy` as an Arrow table. A key whose values no one type holds exactly has their
+        JSON."""
         with needs_extra("frames", "to_arrow"):
             import pyarrow
 
         def array(column: Array) -> Any:
             if column.dtype != object:
                 return pyarrow.array(column)
-            cells = column.tolist()
-            types = set(map(type, cells)) - {type(None)}
+            items = column.tolist()
+            types = set(map(type, items)) - {type(None)}
             if types in ({str}, {bytes}, {bool}) or types <= {int, float}:
                 with suppress(OverflowError, pyarrow.ArrowInvalid):  # it refuses to round an int
-                    return pyarrow.array(cells)
-            return pyarrow.array([None if c is None else orjson.dumps(jsonable(c)).decode() for c in cells])
+                    return pyarrow.array(items)
+            return pyarrow.array([None if c is None else orjson.dumps(jsonable(c)).decode() for c in items])
 
         columns = {key: array(column) for key, column in self.to_numpy().items()}
         columns["thing"] = columns["thing"].cast(pyarrow.string())
@@ -221,18 +225,16 @@ class HistoryBatch(Sequence[HistoryEntry]):
         return pyarrow.table(columns)
 
     def iter_values(self) -> Iterator[dict[str, Any]]:
-        """Each entry's `values`, without making the entries."""
+        """Yields each entry's `values`, without building the entries."""
         return chain.from_iterable(keys.dicts(part._entries, self._catalog) for part in self._parts())
 
     def values_json(self) -> list[str]:
-        """Each entry's `values` as JSON text."""
-        dicts = (
-            each for part in self._parts() for each in keys.dicts(part._entries, self._catalog, jsonable)
-        )
-        return list(map(bytes.decode, map(orjson.dumps, dicts)))
+        """Returns each entry's `values` as JSON text."""
+        dicts = (keys.dicts(part._entries, self._catalog, jsonable) for part in self._parts())
+        return list(map(bytes.decode, map(orjson.dumps, chain.from_iterable(dicts))))
 
     def json_entries(self, **extra: Any) -> list[bytes]:
-        """Each entry's JSON form in UTF-8, with any further fields."""
+        """Returns each entry's JSON form in UTF-8, with any `extra` fields."""
         texts: list[bytes] = []
         for part in self._parts():
             rows = part._entries.rows

@@ -1,41 +1,91 @@
-"""Closed entries as columns, and how they are made from cells and from samples."""
+"""Entries as columns, and how they are built from cells and from samples."""
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Annotated, Any, Self
 
 import attrs
 import numpy as np
 
-from thinghistory.core.aggregates.basic import aggregates_of
+from thinghistory.core import aggregates
+from thinghistory.core.aggregates.cells import Cells
 from thinghistory.core.catalog import Catalog
-from thinghistory.core.columnar.table import (
+from thinghistory.core.columnar.arrays import (
     Array,
-    Table,
     arrange,
     changes,
     edges_from,
     edges_of,
-    integers,
     ranks,
     sizes_of,
     spread,
 )
-from thinghistory.core.columnar.values import PACKED, no_samples
+from thinghistory.core.columnar.samples import Samples, Values
+from thinghistory.core.columnar.table import Table
+from thinghistory.core.columnar.values import PACKED
 from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.time.grids import Grid
 from thinghistory.core.time.instants import EARLIEST
-from thinghistory.core.windows.recipe import BITS, BRACKETS, VALUE, Recipe
+from thinghistory.core.time.spans import Spans
+from thinghistory.core.windows.recipe import Recipe
 
-INITIAL, REVISED, PARTIAL = 1, 2, 4
-VALUE_COLUMNS = ("kind", "bits", "packed")
+_ROW_BYTES, _PROPERTY_BYTES = 40, 27  # as `max_bytes` counts them, with 8 more for each aggregate
+
+
+class Results(Table):
+    """A column for each aggregate, by name. An absent result is NaN, or -1 for a count."""
+
+    def __init__(self, columns: dict[str, Array] | None = None) -> None:
+        self.__dict__ = columns or {}
+
+
+def absent_like(result: Array) -> Any:
+    return result.dtype.type(np.nan if result.dtype.kind == "f" else -1)
+
+
+def is_present(result: Array) -> Array:
+    return np.asarray(result == result if result.dtype.kind == "f" else result >= 0)
+
+
+@attrs.define(eq=False, slots=False)
+class EntryRows(Spans):
+    flags: Array
+    size: Array  # its number of properties
+
+
+@attrs.define(eq=False, slots=False)
+class Properties(Values):
+    """The properties of entries, entry by entry: each one's value, how it is shown, and its aggregates."""
+
+    series: Array
+    form: Annotated[Array, np.uint8(0)]
+    results: Results
+
+    @staticmethod
+    def plain(values: Values, series: Array, recipe: Recipe, catalog: Catalog) -> Properties:
+        """Returns properties that have no aggregates."""
+        return Properties(
+            values.kind, values.bits, values.packed, series, recipe.forms(catalog, series), Results()
+        )
+
+    @classmethod
+    def concat(cls, tables: Sequence[Self]) -> Self:
+        """Joins properties whose aggregates may differ."""
+        if any(vars(each.results).keys() != vars(tables[0].results).keys() for each in tables):
+            every = {name: column for each in tables for name, column in vars(each.results).items()}
+            blanks = {name: absent_like(every[name]) for name in aggregates.in_order(every)}
+            tables = [each._with_all(blanks) for each in tables]
+        return super().concat(tables)
+
+    def _with_all(self, blanks: dict[str, Any]) -> Self:
+        columns = {name: np.full(len(self), blank) for name, blank in blanks.items()} | vars(self.results)
+        return attrs.evolve(self, results=Results(columns))
 
 
 @attrs.frozen(eq=False, slots=False)
 class Entries:
-    """`rows` has each entry's thing, start, end, flags and its number of cells. `cells` has, entry by entry,
-    each property's series, the keys that it shows, its value, and a column for each aggregate."""
-
-    rows: Table
-    cells: Table
+    rows: EntryRows
+    properties: Properties
 
     def __len__(self) -> int:
         return len(self.rows.size)
@@ -45,21 +95,21 @@ class Entries:
         return edges_from(self.rows.size)
 
     @cached_property
-    def weights(self) -> Array:
-        """The bytes that all entries before each one take."""
-        cell = sum(column.itemsize for column in vars(self.cells).values())
-        packed = edges_from(np.where(self.cells.kind == PACKED, self.cells.bits, 0))
-        return np.asarray(40 * np.arange(len(self) + 1) + cell * self.edges + packed[self.edges])
+    def byte_offsets(self) -> Array:
+        """The bytes that all entries before each one take, and then all of them."""
+        own, each = self.properties, _PROPERTY_BYTES + 8 * len(vars(self.properties.results))
+        packed = edges_from(np.where(own.kind == PACKED, own.bits, 0))
+        return np.asarray(_ROW_BYTES * np.arange(len(self) + 1) + each * self.edges + packed[self.edges])
 
     def __getitem__(self, rows: Array | slice) -> Entries:
         if isinstance(rows, slice):
             if rows.stop - rows.start == len(self):
                 return self
-            return Entries(self.rows[rows], self.cells[self.edges[rows.start] : self.edges[rows.stop]])
-        return Entries(self.rows[rows], self.cells[spread(self.edges[:-1][rows], self.rows.size[rows])])
+            return Entries(self.rows[rows], self.properties[self.edges[rows.start] : self.edges[rows.stop]])
+        return Entries(self.rows[rows], self.properties[spread(self.edges[:-1][rows], self.rows.size[rows])])
 
     def flagged(self, flags: Array | int) -> Entries:
-        return Entries(self.rows.plus(flags=self.rows.flags | flags), self.cells)
+        return Entries(attrs.evolve(self.rows, flags=self.rows.flags | flags), self.properties)
 
     @staticmethod
     def concat(parts: Sequence[Entries]) -> Entries:
@@ -67,68 +117,52 @@ class Entries:
         if len(parts) == 1:
             return parts[0]
         return Entries(
-            Table.concat([part.rows for part in parts]), join_cells([part.cells for part in parts])
+            EntryRows.concat([p.rows for p in parts]), Properties.concat([p.properties for p in parts])
         )
 
 
-NO_ENTRIES = Entries(
-    integers("thing", "start", "end", "flags", "size"),
-    no_samples().only("series", *VALUE_COLUMNS).plus(keys=np.empty(0, np.uint16)),
-)
+NO_ENTRIES = Entries(EntryRows.blank(), Properties.blank())
 
 
-def join_cells(tables: Sequence[Table]) -> Table:
-    """Cells that lack an aggregate's column get zeros there. Their keys do not show it."""
-    if all(vars(table).keys() == vars(tables[0]).keys() for table in tables):
-        return Table.concat(tables)
-    dtypes = {name: column.dtype for table in tables for name, column in vars(table).items()}
-    return Table.concat(
-        [t.plus(**{name: np.zeros(len(t), dtypes[name]) for name in dtypes.keys() - vars(t)}) for t in tables]
-    )
+def _rows(firsts: Array, things: Array, time: Array, grid: Grid | None) -> EntryRows:
+    """Returns a row for each marked group of properties: a window of `grid`, or else an instant."""
+    edges = edges_of(firsts)
+    start = time[edges[:-1]]
+    end = grid.end_of(start) if grid else start
+    return EntryRows(things[edges[:-1]], start, end, np.zeros(len(start), np.int64), sizes_of(edges))
 
 
-def _entries(
-    cells: Table, marks: Array, things: Array, start: Array, end: Array | None, recipe: Recipe
-) -> Entries:
-    edges = edges_of(marks)
-    start = start[edges[:-1]]
-    end = recipe.windows.end_of(start) if end is None else end[edges[:-1]]
-    flags = np.zeros(len(start), np.int64)
-    return Entries(
-        Table(thing=things[edges[:-1]], start=start, end=end, flags=flags, size=sizes_of(edges)), cells
-    )
-
-
-def from_cells(cells: Table, recipe: Recipe, catalog: Catalog) -> Entries:
-    """One entry for each window of each thing, by time and then by thing. The cells are merged."""
+@np.errstate(all="ignore")
+def from_cells(cells: Cells, recipe: Recipe, catalog: Catalog) -> Entries:
+    """Returns an entry for each window of each thing, by time and then by thing. The cells must be merged."""
     if not len(cells):
         return NO_ENTRIES
     things = catalog.series.thing[cells.series]
     index = arrange(cells.start, things, cells.series)
     cells, things = cells[index], things[index]
-    keys, aggregates = recipe.keys_of(catalog, cells.series), aggregates_of(cells, recipe)
-    for name, column in aggregates.items():
-        if name != "n" and (absent := np.isnan(column)).any():
-            keys[absent] &= ~np.uint16(BITS[name])
-    shown = cells.only("series", *VALUE_COLUMNS).plus(keys=keys, **aggregates)
-    return _entries(shown, changes(cells.start, things), things, cells.start, None, recipe)
+    results = {each.name: each.finish(cells, recipe.rules) for each in recipe.aggregates}
+    if (omitted := recipe.omitted(catalog, cells.series)) is not None:
+        for marks, (name, result) in zip(omitted.T, results.items(), strict=True):
+            results[name] = np.where(marks, absent_like(result), result)
+    properties = attrs.evolve(
+        Properties.plain(cells, cells.series, recipe, catalog), results=Results(results)
+    )
+    return Entries(_rows(changes(cells.start, things), things, cells.start, recipe.grid), properties)
 
 
-def from_current(samples: Table, catalog: Catalog) -> Entries:
-    """One entry for each thing, by name, at the time of its newest sample."""
+def from_samples(samples: Samples, recipe: Recipe, catalog: Catalog) -> Entries:
+    """Returns an entry for each update. The samples of one update must follow one another."""
+    rows = _rows(changes(samples.order), catalog.series.thing[samples.series], samples.time, None)
+    return Entries(rows, Properties.plain(samples, samples.series, recipe, catalog))
+
+
+def from_current(samples: Samples, catalog: Catalog) -> Entries:
+    """Returns an entry for each thing, by name, at the time of its newest sample."""
     if not len(samples):
         return NO_ENTRIES
     things, own = ranks(catalog.series.thing[samples.series])
     by_name = np.argsort(np.array([catalog.thing_names[thing] for thing in things.tolist()], object))
     newest = np.full(len(things), EARLIEST)
     np.maximum.at(newest, own, samples.time)
-    samples = samples.plus(order=np.argsort(by_name)[own], time=newest[own])
-    return from_samples(samples.sorted("order", "series"), Recipe.of(HistoryParameters()), catalog)
-
-
-def from_samples(samples: Table, recipe: Recipe, catalog: Catalog) -> Entries:
-    """One entry for each update. The samples of one update follow one another."""
-    things = catalog.series.thing[samples.series]
-    keys = recipe.keys_of(catalog, samples.series) & (VALUE | BRACKETS)
-    shown = samples.only("series", *VALUE_COLUMNS).plus(keys=keys)
-    return _entries(shown, changes(samples.order), things, samples.time, samples.time, recipe)
+    samples = attrs.evolve(samples, order=np.argsort(by_name)[own], time=newest[own])
+    return from_samples(samples.by_arrival(), Recipe(HistoryParameters()), catalog)

@@ -3,22 +3,24 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import islice, repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from thinghistory.core import aggregates
 from thinghistory.core.catalog import Catalog
 from thinghistory.core.columnar import values
-from thinghistory.core.columnar.table import Array, Table, changes, edges_from, edges_of, ranks, stable_order
-from thinghistory.core.entries.entries import Entries
-from thinghistory.core.parameters import SUFFIXES
-from thinghistory.core.windows.recipe import BITS, BRACKETS, VALUE
+from thinghistory.core.columnar.arrays import Array, changes, edges_from, edges_of, ranks, stable_order
+from thinghistory.core.columnar.samples import Values
+from thinghistory.core.entries.entries import Entries, Properties, is_present
+from thinghistory.core.windows.recipe import IN_BRACKETS, SHOWS_VALUE
 
 _WORTH_A_DISPLAY, _LONGEST_DISPLAY = 16, 200  # entries; keys
 
 
-def _labels(cells: Table, catalog: Catalog) -> Array:
-    return np.asarray(catalog.series.name[cells.series] * 2 + (cells.keys >= BRACKETS))
+def _labels(properties: Properties, catalog: Catalog) -> Array:
+    """Numbers the properties by how their names are spelled."""
+    return np.asarray(catalog.series.name[properties.series] * 2 + (properties.form >= IN_BRACKETS))
 
 
 def _spelled(label: int, catalog: Catalog) -> str:
@@ -26,86 +28,88 @@ def _spelled(label: int, catalog: Catalog) -> str:
     return f"[{name}]" if label % 2 else name
 
 
-class _Slot(NamedTuple):
-    """A kind of key."""
-
-    column: str  # empty for the value itself
-    bit: int
-    suffix: str
+def _suffixes(properties: Properties) -> list[str]:
+    """Returns the ending of the value's key, and then of each aggregate's."""
+    return ["", *(aggregates.named(name).suffix for name in vars(properties.results))]
 
 
-def _slots(cells: Table) -> list[_Slot]:
-    computed = (_Slot(name, BITS[name], suffix) for name, suffix in SUFFIXES.items() if name in vars(cells))
-    return [_Slot("", VALUE, ""), *computed]
+def _shown(properties: Properties) -> list[Array]:
+    """Marks, for each of `_suffixes`, the properties that have such a key."""
+    return [properties.form & SHOWS_VALUE != 0, *map(is_present, vars(properties.results).values())]
 
 
 def dicts(
     entries: Entries, catalog: Catalog, convert: Callable[[Any], Any] | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Each entry's `values`. `convert` is applied to text, bytes, lists and dicts."""
-    cells, slots, size = entries.cells, _slots(entries.cells), int(entries.rows.size[0])
-    columns = [_values(cells, convert), *(getattr(cells, slot.column) for slot in slots[1:])]
-    bits, labels = np.array([slot.bit for slot in slots], np.uint16), _labels(cells, catalog)
-    if len(entries) >= _WORTH_A_DISPLAY and _are_alike(entries, labels):
-        shown = np.argwhere(cells.keys[:size, None] & bits).tolist()
-        if 0 < len(shown) <= _LONGEST_DISPLAY:
-            keys = (_spelled(int(labels[cell]), catalog) + slots[slot].suffix for cell, slot in shown)
-            lists = (columns[slot][cell::size].tolist() for cell, slot in shown)
-            return _display(len(shown))(*keys, *lists)
+    """Yields each entry's `values`. `convert` is applied to text, bytes, lists and dicts."""
+    own, size = entries.properties, int(entries.rows.size[0])
+    columns = [_values(own, convert), *vars(own.results).values()]
+    suffixes, shown, labels = _suffixes(own), _shown(own), _labels(own, catalog)
+    if len(entries) >= _WORTH_A_DISPLAY and _repeat(entries, labels, *shown):
+        places = np.argwhere(np.stack([marks[:size] for marks in shown], axis=1)).tolist()
+        if 0 < len(places) <= _LONGEST_DISPLAY:
+            keys = (_spelled(int(labels[row]), catalog) + suffixes[column] for row, column in places)
+            return _display(len(places))(
+                *keys, *(columns[column][row::size].tolist() for row, column in places)
+            )
     labels, inverse = ranks(labels)
     spelled = (_spelled(label, catalog) for label in labels.tolist())
-    names = np.array([[name + slot.suffix for slot in slots] for name in spelled], object)
-    table, marks = np.stack(columns, axis=1, dtype=object), cells.keys[:, None] & bits != 0
+    names = np.array([[name + suffix for suffix in suffixes] for name in spelled], object)
+    table, marks = np.stack(columns, axis=1, dtype=object), np.stack(shown, axis=1)
     sizes = np.diff(edges_from(marks.sum(axis=1))[entries.edges])
     pairs = zip(names[inverse][marks].tolist(), table[marks].tolist(), strict=True)
     return map(dict, map(islice, repeat(pairs), sizes.tolist()))
 
 
-def _are_alike(entries: Entries, labels: Array) -> bool:
-    """Whether every entry has the same keys."""
+def _repeat(entries: Entries, *columns: Array) -> bool:
+    """Returns whether these columns of the properties are the same in every entry."""
     size = int(entries.rows.size[0])
-    return bool((entries.rows.size == size).all()) and all(
-        (each[size:] == each[:-size]).all() for each in (labels, entries.cells.keys)
-    )
+    return bool((entries.rows.size == size).all()) and all((c[size:] == c[:-size]).all() for c in columns)
 
 
-def _values(cells: Table, convert: Callable[[Any], Any] | None = None) -> Array:
-    """In their own dtype if they are numbers of one kind, and else as objects."""
-    if cells.kind.min() == cells.kind.max() <= values.BOOL:
-        return values.typed(int(cells.kind[0]), cells.bits)
-    found = values.decode(cells)
-    if convert and len(packed := np.flatnonzero(cells.kind == values.PACKED)):
+def _values(own: Values, convert: Callable[[Any], Any] | None = None) -> Array:
+    """Returns the values in their own dtype if they are numbers of one kind, and else as objects."""
+    if own.kind.min() == own.kind.max() <= values.BOOL:
+        return values.typed(int(own.kind[0]), own.bits)
+    found = own.decoded()
+    if convert and len(packed := np.flatnonzero(own.kind == values.PACKED)):
         found[packed] = np.fromiter(map(convert, found[packed]), object)
     return found
 
 
 @cache
 def _display(count: int) -> Callable[..., Iterator[dict[str, Any]]]:
-    """Takes the keys, and then a column for each. A dict display is twice as fast as `dict(zip(...))`."""
-    keys, cells, pairs = (
+    """Compiles a function that takes `count` keys and then their columns, and yields a dict for each row.
+
+    With `dict(zip(...))` in place of this dict display, iterating over entries takes a quarter longer. The
+    source depends on `count` alone, and holds no caller's text.
+    """
+    keys, items, pairs = (
         ", ".join(map(form.format, range(count))) for form in ("k{0}", "v{0}", "k{0}: v{0}")
     )
-    return eval(f"lambda {keys}, *columns: ({{{pairs}}} for {cells}, in zip(*columns))")  # type: ignore[no-any-return]
+    return eval(f"lambda {keys}, *columns: ({{{pairs}}} for {items}, in zip(*columns))")  # type: ignore[no-any-return]
 
 
 def arrays(entries: Entries, catalog: Catalog) -> Iterator[tuple[str, Array]]:
-    if not len(entries.cells):
+    """Yields each key with its array, which is masked where an entry lacks the key."""
+    if not len(entries.properties):
         return
-    labels, slots = _labels(entries.cells, catalog), _slots(entries.cells)
-    rows = np.repeat(np.arange(len(entries)), entries.rows.size)
-    for own in _by_property(entries, labels):
-        name, cells = _spelled(int(labels[own][0]), catalog), entries.cells.plus(row=rows)[own]
-        always = np.bitwise_and.reduce(cells.keys)
-        for slot in slots:
-            if len(shown := cells if always & slot.bit else cells[cells.keys & slot.bit != 0]):
-                found = np.array(getattr(shown, slot.column) if slot.column else _values(shown))
+    labels, suffixes = _labels(entries.properties, catalog), _suffixes(entries.properties)
+    all_rows, all_shown = np.repeat(np.arange(len(entries)), entries.rows.size), _shown(entries.properties)
+    always = [marks.all() for marks in all_shown]
+    for index in _by_label(entries, labels):
+        name, own, rows = _spelled(int(labels[index][0]), catalog), entries.properties[index], all_rows[index]
+        for number, result in enumerate([None, *vars(own.results).values()]):
+            shown = slice(None) if always[number] else all_shown[number][index]
+            if len(rows[shown]):
+                found = np.array(_values(Values.of(own)[shown]) if result is None else result[shown])
                 whole = len(found) == len(entries)
-                yield name + slot.suffix, found if whole else _masked(found, shown.row, len(entries))
+                yield name + suffixes[number], found if whole else _masked(found, rows[shown], len(entries))
 
 
-def _by_property(entries: Entries, labels: Array) -> Iterable[Array | slice]:
-    """The cells of each label."""
-    if _are_alike(entries, labels):
+def _by_label(entries: Entries, labels: Array) -> Iterable[Array | slice]:
+    """Returns the index of each label's properties."""
+    if _repeat(entries, labels):
         size = int(entries.rows.size[0])
         return (slice(first, None, size) for first in np.argsort(labels[:size]).tolist())
     by_label = stable_order(labels)
@@ -113,7 +117,8 @@ def _by_property(entries: Entries, labels: Array) -> Iterable[Array | slice]:
 
 
 def _masked(found: Array, rows: Array, count: int) -> Array:
-    """Under the mask a float is NaN, so that code which drops the mask does not see a zero."""
+    """Spreads values over `count` rows. A masked float is NaN, so that code which drops the mask sees no
+    zero."""
     data = np.full(count, {"f": np.nan, "O": None}.get(found.dtype.kind, 0), found.dtype)
     mask = np.ones(count, bool)
     data[rows], mask[rows] = found, False

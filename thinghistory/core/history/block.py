@@ -1,29 +1,33 @@
-"""Samples in bulk. A block keeps an update's values side by side, so that a time is stored, sorted and put
-in its window once for all of them."""
+"""Blocks: samples in bulk.
+
+A block keeps an update's values side by side, so their time is stored, sorted and put in a window only once.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 
 import attrs
 import numpy as np
 
 from thinghistory.core.columnar import values
-from thinghistory.core.columnar.table import (
-    Array,
-    Table,
-    arrange,
-    changes,
-    edges_of,
-    find,
-    is_nones,
-    nones,
-    ranks,
-    sizes_of,
-)
+from thinghistory.core.columnar.arrays import Array, arrange, changes, edges_of, find, ranks, sizes_of
+from thinghistory.core.columnar.samples import Samples
+from thinghistory.core.columnar.table import Table, is_nones, nones
 from thinghistory.core.columnar.values import ABSENT, FLOAT, PACKED
+from thinghistory.core.time.spans import Spans
 
 PAGE_ROWS = 8192
 _LONG_RUN = 128  # rows; a block of such runs gains nothing from being joined to others
+
+
+@attrs.define(eq=False, slots=False)
+class Extents(Spans):
+    """Where samples lie: each span has `samples` of them, of series from `low` to `high`, in one `page`."""
+
+    low: Array
+    high: Array
+    samples: Array
+    page: Array
 
 
 @attrs.frozen(eq=False)
@@ -52,13 +56,13 @@ class Block:
         return of_runs.repeat(sizes_of(self.edges), axis=-1)
 
     def numbers(self) -> Array:
-        """The cells as floats. A cell that is not a number is not finite."""
+        """Returns the values as floats [column, row]. One that is no number is not finite."""
         if (self.kinds == FLOAT).all():
             return self.bits.view(np.float64)
         return values.numbers(self.per_row(self.kinds), self.bits)
 
     def rows(self, index: Array | slice) -> Block:
-        """The rows at an ascending, non-empty index."""
+        """Returns the rows at an ascending, non-empty index."""
         if isinstance(index, slice):
             edges = self.edges.clip(index.start, index.stop) - index.start
         else:
@@ -73,7 +77,7 @@ class Block:
         return Block(*shape, *_take(index, self.time, self.order, self.bits, self.packed))
 
     def last_rows(self) -> Block:
-        """Each run's latest row."""
+        """Returns each run's latest row."""
         rows = _take(self.edges[1:] - 1, self.time, self.order, self.bits, self.packed)
         return Block(self.things, self.series, self.kinds, np.arange(len(self.edges)), *rows)
 
@@ -86,7 +90,8 @@ class Block:
         return self.where((self.time >= start) & (self.time < end))
 
     def pick(self, wanted: Array) -> list[Block]:
-        """Only the cells marked in `wanted` [column, run]. Others that must stay are marked absent."""
+        """Keeps the values marked in `wanted` [column, run]. Others in the same rows and columns become
+        absent."""
         if wanted.all():
             return [self]
         columns = np.flatnonzero(wanted.any(axis=1))
@@ -108,20 +113,24 @@ class Block:
         else:
             yield from (self.rows(slice(at, at + rows)) for at in range(0, len(self.time), rows))
 
-    def samples(self, *, by_arrival: bool = False) -> Table:
-        """One row per value: column by column, or update by update."""
-        columns: dict[str, Array | None] = {
-            "series": self.per_row(self.series),
-            "time": self.time,
-            "order": self.order,
-        }
-        columns |= {"kind": self.per_row(self.kinds), "bits": self.bits, "packed": self.packed}
-        samples = flattened(columns, self.bits.shape, arrange(self.order) if by_arrival else None)
+    def samples(self, *, by_arrival: bool = False) -> Samples:
+        """Returns a row for each value: column by column, or update by update."""
+        matrices = Samples(
+            kind=self.per_row(self.kinds),
+            bits=self.bits,
+            packed=nones(1) if self.packed is None else self.packed,
+            series=self.per_row(self.series),
+            time=self.time,
+            order=self.order,
+        )
+        samples = unrolled(matrices, self.bits.shape, arrange(self.order) if by_arrival else None)
         return samples[samples.kind != ABSENT] if (self.kinds == ABSENT).any() else samples
 
-    def extents(self) -> Table:
-        """The stretches of time that the runs cover. A run is cut at its largest gaps, so that one wrong
-        timestamp does not make it seem to cover decades."""
+    def extents(self, page: int = 0) -> Extents:
+        """Returns the spans of time that the runs cover.
+
+        A run is cut at its largest gaps, so that one wrong timestamp does not make it cover decades.
+        """
         halves = self.time >> 1  # their differences fit in int64
         spans = halves[self.edges[1:] - 1] - halves[self.edges[:-1]]
         cuts = np.ones(len(halves), bool)
@@ -131,7 +140,8 @@ class Block:
         cuts[self.edges[:-1]] = True
         edges = edges_of(cuts)
         run = np.searchsorted(self.edges, edges[:-1], "right") - 1
-        return Table(
+        return Extents(
+            page=np.full(len(run), page),
             thing=self.things[run],
             low=self.series.min(axis=0)[run],
             high=self.series.max(axis=0)[run],
@@ -141,14 +151,14 @@ class Block:
         )
 
 
-def flattened(
-    columns: Mapping[str, Array | None], shape: tuple[int, ...], rows: Array | slice | None
-) -> Table:
-    """A table of the cells of a matrix [column, row]: those `rows` one by one, or else column by column. Each
-    of `columns` has a value for each cell, for each row, or one for all."""
+def unrolled[T: Table](matrices: T, shape: tuple[int, ...], rows: Array | slice | None) -> T:
+    """Turns a table whose columns broadcast to a matrix [column, row] into one with a row for each element.
 
-    def flat(column: Array | None) -> Array:
-        if column is None:
+    The result goes through those `rows` one by one, or with None through the matrix's columns.
+    """
+
+    def flat(column: Array) -> Array:
+        if is_nones(column):
             return nones(shape[0] * shape[1])
         if column.size == 1:
             return np.repeat(column, shape[0] * shape[1])
@@ -156,30 +166,31 @@ def flattened(
             return np.tile(column, shape[0]) if rows is None else np.repeat(column[rows], shape[0])
         return (column if rows is None else column.T[rows]).ravel()
 
-    return Table(**{name: flat(column) for name, column in columns.items()})
+    return matrices.map(flat)
 
 
 def _take(
     index: Array | slice, time: Array, order: Array, bits: Array, packed: Array | None
 ) -> tuple[Array, Array, Array, Array | None]:
-    def cells(matrix: Array) -> Array:
+    def taken(matrix: Array) -> Array:
         return matrix[:, index] if isinstance(index, slice) else matrix.take(index, axis=1)
 
-    return time[index], order[index], cells(bits), None if packed is None else cells(packed)
+    return time[index], order[index], taken(bits), None if packed is None else taken(packed)
 
 
 def sort_rows(
     shape: Array, time: Array, order: Array, bits: Array, packed: Array | None
 ) -> tuple[Array, tuple[Array, Array, Array, Array, Array | None]]:
-    """Puts rows in runs by their `shape` number. Gives each run's number, and a `Block`'s other fields."""
+    """Sorts rows into runs by their `shape` number. Returns each run's number, and a `Block`'s other
+    fields."""
     index = arrange(shape, time, order)
     shape = shape[index]
     edges = edges_of(changes(shape))
     return shape[edges[:-1]], (edges, *_take(index, time, order, bits, packed))
 
 
-def from_samples(samples: Table, thing_of: Array) -> Block:
-    """A block of one column, with the rows of samples that are sorted by series, time and order."""
+def block_of(samples: Samples, thing_of: Array) -> Block:
+    """Builds a block of one column from samples that are sorted by series, time and order."""
     edges = edges_of(changes(samples.series, samples.kind))
     series, kinds = samples.series[edges[:-1]], samples.kind[edges[:-1]]
     packed = None if is_nones(samples.packed) else samples.packed[None]
@@ -187,11 +198,9 @@ def from_samples(samples: Table, thing_of: Array) -> Block:
     return Block(thing_of[series], series[None], kinds[None], edges, *rows)
 
 
-def samples_of(blocks: Iterable[Block], *, by_arrival: bool = False) -> Table:
-    samples = Table.concat(
-        [block.samples(by_arrival=by_arrival) for block in blocks] or [values.no_samples()]
-    )
-    return samples.sorted("order", "series") if by_arrival else samples
+def samples_of(blocks: Iterable[Block], *, by_arrival: bool = False) -> Samples:
+    samples = Samples.concat([block.samples(by_arrival=by_arrival) for block in blocks])
+    return samples.by_arrival() if by_arrival else samples
 
 
 def has_long_runs(block: Block) -> bool:
@@ -199,7 +208,7 @@ def has_long_runs(block: Block) -> bool:
 
 
 def join(blocks: Iterable[Block], *, all_of_them: bool = False) -> list[Block]:
-    """The same samples in few blocks with long runs."""
+    """Returns the same samples in few blocks with long runs."""
     kept: list[Block] = []
     by_width: defaultdict[int, list[Block]] = defaultdict(list)
     for block in blocks:
@@ -227,9 +236,9 @@ def _joined(blocks: Collection[Block], *fields: str) -> list[Array]:
 
 
 def _shapes(series: Array, kinds: Array) -> tuple[Array, Array]:
-    """Numbers the runs so that those with the same columns are equal, and gives one run for each number.
-    The first series mostly tells them apart."""
-    levels, shape = ranks(series[0])
+    """Numbers the runs so that those with the same columns are equal. Also returns one run for each
+    number."""
+    levels, shape = ranks(series[0])  # the first series mostly tells them apart
     runs = np.empty(len(levels), np.int64)
     runs[shape] = np.arange(len(shape))
     if all((each.T[runs[shape]] == each.T).all() for each in (series, kinds)):

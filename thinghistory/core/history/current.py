@@ -1,63 +1,62 @@
 """Each property's current value."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import attrs
 import numpy as np
 
-from thinghistory.core.columnar.table import Array, Table, changes, edges_of, endings, is_nones, sizes_of
-from thinghistory.core.columnar.values import ABSENT, PACKED, no_samples
+from thinghistory.core.columnar.arrays import Array, arrange, changes, edges_of, sizes_of
+from thinghistory.core.columnar.samples import Samples
+from thinghistory.core.columnar.table import is_nones
+from thinghistory.core.columnar.values import ABSENT, PACKED
 from thinghistory.core.history.block import Block
 
 
-def _blank(count: int) -> Table:
-    blank = no_samples(count)
-    return blank.plus(top=blank.time.copy())
-
-
-def latest(samples: Table) -> Table:
-    """Each series' sample with the latest time; on a tie, the later arrival."""
-    samples = samples.sorted("series", "time", "order")
-    return samples[endings(samples.series)]
+@attrs.define(eq=False, slots=False)
+class CurrentSamples(Samples):
+    top: Annotated[Array, -(2**63)]  # the latest time that the series has ever had
 
 
 def _contenders(block: Block, future: bool) -> list[Block]:
-    """Each run's latest row; beside stamps in the future, also the rows that arrived after it."""
+    """Returns the rows that may become current: each run's latest, and with `future` stamps those that came
+    after it."""
     lasts = block.last_rows()
     return block.where(block.order >= block.per_row(lasts.order)) if future else [lasts]
 
 
 @attrs.define(eq=False)
 class Current:
-    """A sample for each series, and `top`, the latest time that the series has ever had."""
+    """The current sample of each series, indexed by its id."""
 
-    samples: Table = attrs.Factory(lambda: _blank(0))
+    samples: CurrentSamples = attrs.Factory(CurrentSamples.blank)
 
-    def of(self, series: Array) -> Table:
+    def of(self, series: Array) -> CurrentSamples:
         samples = self.samples[series[series < len(self.samples)]]
         return samples[samples.kind != ABSENT]
 
-    def covering(self, count: int) -> Table:
-        self.samples = self.samples.grown(count, _blank)
+    def covering(self, count: int) -> CurrentSamples:
+        self.samples = self.samples.grown(count)
         return self.samples
 
-    def put(self, samples: Table) -> None:
+    def put(self, samples: CurrentSamples) -> None:
         self.covering(int(samples.series.max(initial=-1)) + 1).put(samples.series, samples)
 
     def forget(self, series: Array) -> None:
         series = series[series < len(self.samples)]
-        self.samples.put(series, _blank(len(series)))
+        self.samples.put(series, CurrentSamples.blank(len(series)))
 
     def absorb(self, blocks: Sequence[Block], wall: int) -> None:
-        """An arrival replaces the current value, unless that is stamped later, but not in the future."""
+        """Makes each arrival current, unless the current value has a later stamp that is not in the
+        future."""
         future = any(block.time[block.edges[1:] - 1].max() > wall for block in blocks)
         contenders = [each for block in blocks for each in _contenders(block, future)]
         series = np.concatenate([block.series.ravel("K") for block in contenders])
         held = self.covering(int(series.max()) + 1)
         if future or np.bincount(series - series.min()).max() > 1:
-            arrivals = Table.concat([each.samples(by_arrival=True) for each in contenders])
+            arrivals = Samples.concat([each.samples(by_arrival=True) for each in contenders])
             np.maximum.at(held.top, arrivals.series, arrivals.time)
-            winners = latest(self._since_last_future(arrivals, wall) if future else arrivals)
+            winners = (self._since_last_future(arrivals, wall) if future else arrivals).latest()
             packed = None if is_nones(winners.packed) else winners.packed
             self._offer(winners.series, winners.time, winners.kind, winners.bits, packed, wall)
             return
@@ -68,22 +67,29 @@ class Current:
     def _offer(
         self, series: Array, time: Array, kind: Array, bits: Array, packed: Array | None, wall: int
     ) -> None:
-        """One sample for each series, in arrays that broadcast to one shape."""
+        """Stores the samples that win. The arrays broadcast to one shape, and have each series once."""
         held = self.samples
         before = held.time[series]
         wins = ((time >= before) | (before > wall)) & (kind != ABSENT)
-        columns = {"series": series, "time": time, "kind": kind, "bits": bits}
-        if packed is not None or (held.kind[series] == PACKED).any():
-            columns["packed"] = np.empty(1, object) if packed is None else packed
-        if not wins.all():
-            columns = {name: np.broadcast_to(column, wins.shape)[wins] for name, column in columns.items()}
-        winners = Table(**columns)
-        held.only(*columns).put(winners.series, winners)
-        held.top[winners.series] = np.maximum(held.top[winners.series], winners.time)
+        everywhere = wins.all()
 
-    def _since_last_future(self, arrivals: Table, wall: int) -> Table:
-        """A stamp in the future replaces anything, and anything replaces it: what came before is void."""
-        arrivals = arrivals.sorted("series", "order")
+        def winning(column: Array) -> Array:
+            return column if everywhere else np.asarray(np.broadcast_to(column, wins.shape)[wins])
+
+        series, time = winning(series), winning(time)
+        if packed is not None or (held.kind[series] == PACKED).any():
+            held.packed[series] = None if packed is None else winning(packed)
+        held.series[series], held.time[series], held.top[series] = (
+            series,
+            time,
+            np.maximum(held.top[series], time),
+        )
+        held.kind[series], held.bits[series] = winning(kind), winning(bits)
+
+    def _since_last_future(self, arrivals: Samples, wall: int) -> Samples:
+        """Drops what arrived before each series' last future stamp: that replaces any value, and any value
+        replaces it."""
+        arrivals = arrivals[arrange(arrivals.series, arrivals.order)]
         edges = edges_of(changes(arrivals.series))
         rows, future = np.arange(len(arrivals)), arrivals.time > wall
         void = np.minimum(np.maximum.reduceat(np.where(future, rows, -1), edges[:-1]), edges[1:] - 2)

@@ -1,21 +1,21 @@
-"""Checks the tables given to `extend`, and copies them into blocks."""
+"""Validates the tables given to `extend`, and copies them into blocks."""
 
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, ValuesView
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from typing import Any
 
 import attrs
 import numpy as np
 
+from thinghistory.core import checks
 from thinghistory.core.catalog import Draft
 from thinghistory.core.columnar import values
-from thinghistory.core.columnar.table import Array, is_sorted
+from thinghistory.core.columnar.arrays import Array, is_sorted
 from thinghistory.core.columnar.values import ABSENT, BOOL, FLOAT, INT, PACKED, UINT
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.history.block import Block, sort_rows
 from thinghistory.core.ingest.rows import Rows
-from thinghistory.core.names import checked_name
 from thinghistory.core.time.instants import instants_ns
 
 _DTYPE_KINDS = {float: "f", int: "i", bool: "b"}
@@ -24,14 +24,14 @@ _DTYPE_KINDS = {float: "f", int: "i", bool: "b"}
 @attrs.frozen(eq=False)
 class _Column:
     name: str
-    kind: int | Array  # of every cell, or of each
+    kind: int | Array  # of every item, or of each
     bits: Array
     packed: Array | None = None
 
 
 @attrs.frozen(eq=False)
-class Sheet:
-    """A block that has names where it will have ids, and row numbers for orders."""
+class PendingBlock:
+    """A block that still has names in place of ids, and row numbers in place of orders."""
 
     things: list[str]  # [run]
     names: list[str]  # [column]
@@ -39,7 +39,7 @@ class Sheet:
     rows: tuple[Array, Array, Array, Array, Array | None]
 
     def block(self, draft: Draft, first_order: int) -> Block:
-        """Uses the sheet up."""
+        """Builds the `Block`. It changes `order`, so call it once."""
         things = [draft.thing(name) for name in self.things]
         series = np.array([draft.series(thing, self.names) for thing in things], np.int64).T
         kinds = np.repeat(np.array(self.kinds, np.uint8)[:, None], len(things), axis=1)
@@ -48,26 +48,28 @@ class Sheet:
         return Block(np.array(things, np.int64), series, kinds, edges, time, order, bits, packed)
 
 
-def sheets_of(tables: tuple[Rows, ...]) -> list[Sheet]:
-    sheets: list[Sheet] = []
+def pending_blocks(tables: Sequence[Rows]) -> list[PendingBlock]:
+    pending: list[PendingBlock] = []
     count = 0
     for table in tables:
         if not isinstance(table, Rows):
             raise InvalidTypeError(f"extend takes Rows, not {type(table).__name__}")
         time = instants_ns(table.times)
         things, index = _things(table, len(time))
-        columns = [_column(name, cells, len(time)) for name, cells in _named(table.columns)]
+        columns = [_column(name, items, len(time)) for name, items in _named(table.columns)]
         for rows, group in _groups(columns) if len(time) else ():
             order = np.arange(count, count + len(time))[rows]
-            sheets.append(_sheet(things, None if index is None else index[rows], time[rows], order, group))
+            pending.append(
+                _pending_block(things, None if index is None else index[rows], time[rows], order, group)
+            )
         count += len(time)
-    return sheets
+    return pending
 
 
 def _things(table: Rows, count: int) -> tuple[list[str], Array | None]:
     if isinstance(table.things, str):
-        return [checked_name(table.things, "a thing's name")], None
-    names = [checked_name(name, "a thing's name") for name in table.things]
+        return [checks.name(table.things, "a thing's name")], None
+    names = [checks.name(name, "a thing's name") for name in table.things]
     index = np.arange(len(names)) if table.thing_index is None else np.asarray(table.thing_index)
     if index.shape != (count,):
         raise InvalidValueError(f"there are {count} times, but things for {index.size} rows")
@@ -87,37 +89,38 @@ def _named(columns: Any) -> list[tuple[str, Any]]:
         )
     if len(set(names)) < len(names):
         raise InvalidValueError(f"columns has two named {max(names, key=names.count)!r}")
-    return [(checked_name(name, "a property's name"), columns[name]) for name in names]
+    return [(checks.name(name, "a property's name"), columns[name]) for name in names]
 
 
-def _array(cells: Any) -> Array:
-    """A list keeps each value's type, and a frame's null is `None`, where numpy would make floats of all."""
-    if _needs_objects(cells):
-        cells = cells.to_pylist() if hasattr(cells, "to_pylist") else cells.to_list()
-    elif hasattr(getattr(cells, "dtype", None), "na_value"):  # pandas' own types
-        gaps = np.asarray(cells.isna()).tolist()
-        cells = [None if gap else cell for cell, gap in zip(cells.tolist(), gaps, strict=True)]
-    if not isinstance(cells, list | tuple | range | deque | ValuesView):
-        given: Array = np.asanyarray(cells)
+def _array(items: Any) -> Array:
+    """Converts a column to an array. A list keeps each value's type and a frame's null is `None`, unlike in
+    numpy."""
+    if _needs_objects(items):
+        items = items.to_pylist() if hasattr(items, "to_pylist") else items.to_list()
+    elif hasattr(getattr(items, "dtype", None), "na_value"):  # pandas' own types
+        gaps = np.asarray(items.isna()).tolist()
+        items = [None if gap else item for item, gap in zip(items.tolist(), gaps, strict=True)]
+    if not isinstance(items, list | tuple | range | deque | ValuesView):
+        given: Array = np.asanyarray(items)
         return given
-    if len(types := set(map(type, cells))) == 1 and (kind := _DTYPE_KINDS.get(types.pop())):
-        array = np.array(cells)
+    if len(types := set(map(type, items))) == 1 and (kind := _DTYPE_KINDS.get(types.pop())):
+        array = np.array(items)
         if array.dtype.kind == kind:
             return array
-    return np.fromiter(cells, object, len(cells))
+    return np.fromiter(items, object, len(items))
 
 
-def _needs_objects(cells: Any) -> bool:
-    """Whether it is a column of Polars or Arrow that has nulls, lists or structs."""
-    if not hasattr(cells, "null_count"):
+def _needs_objects(items: Any) -> bool:
+    """Returns whether it is a Polars or Arrow column that has nulls, lists or structs."""
+    if not hasattr(items, "null_count"):
         return False
-    if callable(cells.null_count):
-        return bool(cells.null_count() or cells.dtype.is_nested())
-    return bool(cells.null_count or cells.type.num_fields)
+    if callable(items.null_count):
+        return bool(items.null_count() or items.dtype.is_nested())
+    return bool(items.null_count or items.type.num_fields)
 
 
-def _column(name: str, cells: Any, count: int) -> _Column:
-    array = _array(cells)
+def _column(name: str, items: Any, count: int) -> _Column:
+    array = _array(items)
     if array.shape != (count,):
         raise InvalidValueError(
             f"there are {count} times, but the column {name!r} has the shape {array.shape}"
@@ -144,17 +147,17 @@ def _column(name: str, cells: Any, count: int) -> _Column:
     return _objects(name, array.astype(object, copy=False))
 
 
-def _objects(name: str, cells: Array) -> _Column:
-    """Floats are taken in bulk, and each distinct text is packed once."""
-    kinds, bits = np.full(len(cells), FLOAT, np.uint8), np.zeros(len(cells), np.int64)
-    types, packed = np.fromiter(map(id, map(type, cells)), np.intp, len(cells)), np.empty(len(cells), object)
+def _objects(name: str, items: Array) -> _Column:
+    """Encodes a column of objects. Floats are converted in bulk, and each distinct text is packed once."""
+    kinds, bits = np.full(len(items), FLOAT, np.uint8), np.zeros(len(items), np.int64)
+    types, packed = np.fromiter(map(id, map(type, items)), np.intp, len(items)), np.empty(len(items), object)
     floats, texts = types == id(float), types == id(str)
-    bits[floats] = cells[floats].astype(np.float64).view(np.int64)
+    bits[floats] = items[floats].astype(np.float64).view(np.int64)
     others = ~floats & ~texts
     distinct: defaultdict[str, int] = defaultdict(itertools.count().__next__)
-    codes = np.fromiter(map(distinct.__getitem__, cells[texts]), np.int64)
-    for rows, given, index in (texts, distinct, codes), (others, cells[others], slice(None)):
-        table = np.array([values.encode(cell, name) for cell in given], "u1,i8,O")
+    codes = np.fromiter(map(distinct.__getitem__, items[texts]), np.int64)
+    for rows, given, index in (texts, distinct, codes), (others, items[others], slice(None)):
+        table = np.array([values.encode(item, name) for item in given], "u1,i8,O")
         kinds[rows], bits[rows], packed[rows] = (table[field][index] for field in ("f0", "f1", "f2"))
     present = np.flatnonzero(np.bincount(kinds))
     return _Column(
@@ -163,8 +166,10 @@ def _objects(name: str, cells: Array) -> _Column:
 
 
 def _groups(columns: list[_Column]) -> Iterator[tuple[Array | slice, list[_Column]]]:
-    """Sets of rows, each with the columns that have one kind throughout them. The order of the columns is
-    that of the series' ids, and so of an entry's keys."""
+    """Yields sets of rows, each with the columns that have one kind throughout them.
+
+    The columns stay in order, since that becomes the order of the series' ids and so of an entry's keys.
+    """
     full: list[_Column] = []
     for column in columns:
         if isinstance(column.kind, int):
@@ -181,16 +186,16 @@ def _groups(columns: list[_Column]) -> Iterator[tuple[Array | slice, list[_Colum
         yield slice(None), full
 
 
-def _sheet(
+def _pending_block(
     things: list[str], index: Array | None, time: Array, order: Array, columns: list[_Column]
-) -> Sheet:
+) -> PendingBlock:
     bits, packed = np.stack([column.bits for column in columns]), None
     if any(column.packed is not None for column in columns):
         packed = np.stack([np.empty(len(time), object) if c.packed is None else c.packed for c in columns])
     names, kinds = [column.name for column in columns], [int(column.kind) for column in columns]
     if index is None and is_sorted(time):
-        return Sheet(things, names, kinds, (np.array([0, len(time)]), time, order, bits, packed))
+        return PendingBlock(things, names, kinds, (np.array([0, len(time)]), time, order, bits, packed))
     runs, rows = sort_rows(
         np.zeros(len(time), np.int8) if index is None else index, time, order, bits, packed
     )
-    return Sheet([things[run] for run in runs.tolist()], names, kinds, rows)
+    return PendingBlock([things[run] for run in runs.tolist()], names, kinds, rows)

@@ -23,8 +23,10 @@ _USUAL = {*_CODES, *_PACKED}
 
 
 def packer(layout: int, time_type: type, types: tuple[type, ...]) -> Packer | None:
-    """For a time in nanoseconds (int) or seconds (float). None if a type is not a usual one. A value that
-    the packer cannot take, such as an int of 64 unsigned bits, makes it raise."""
+    """Returns the packer for a time in nanoseconds (int) or seconds (float), or None for unusual types.
+
+    The packer raises for a value that it cannot take, such as an int of 64 unsigned bits.
+    """
     if not _USUAL.issuperset(types):
         return None
     header = records.header(layout, 2 + len(types), records.IN_SECONDS if time_type is float else 0)
@@ -33,7 +35,8 @@ def packer(layout: int, time_type: type, types: tuple[type, ...]) -> Packer | No
 
 
 def checked_packer(time_type: type, names: tuple[str, ...], types: tuple[type, ...]) -> Checked:
-    """Packs a dict if it has just those names and types, and else gives None. A fleet's things share one."""
+    """Returns a function that packs a dict of exactly those names and types, and returns None for any
+    other."""
     return never if len(names) > _MOST_UNROLLED else _checked_packer(time_type, names, types)
 
 
@@ -48,8 +51,12 @@ def never(header: object, time: float, values: object) -> None:
 
 @cache
 def _unrolled(count: int) -> Callable[..., Checked]:
-    """Written out for each count, as `namedtuple` does: with `map`, `update` takes half as long again."""
-    cells, types = (", ".join(f"{letter}{slot}" for slot in range(count)) for letter in "vt")
+    """Compiles the factory of checked packers for `count` values, with the checks written out.
+
+    With `map` in their place, recording by `update` takes a fifth longer. The source depends on `count`
+    alone, and holds no caller's text.
+    """
+    items, types = (", ".join(f"{letter}{slot}" for slot in range(count)) for letter in "vt")
     checks = " and ".join(f"type(v{slot}) is t{slot}" for slot in range(count))
     namespace: dict[str, Any] = {}
     source = f"""
@@ -57,11 +64,11 @@ def make(pack, get, time_type, {types}):
     def checked(header, time, values):
         if type(values) is dict and len(values) == {count} and type(time) is time_type:
             try:
-                {cells} = get(values)
+                {items} = get(values)
             except KeyError:
                 return None
             if {checks}:
-                return pack(header, time, {cells})
+                return pack(header, time, {items})
     return checked
 """
     exec(source, namespace)
@@ -77,12 +84,12 @@ def _pack(time_code: str, types: tuple[type, ...]) -> Callable[..., bytes]:
     pack_words, text = struct.Struct(f"<Q{words}").pack, values.pack_text
 
     def pack(header: int, time: float, *given: Any) -> bytes:
-        cells, tail = list(given), b""
+        items, tail = list(given), b""
         for slot in slots:
-            cell = cells[slot]
-            packed = text(cell) if type(cell) is str and len(cell) < 100 else values.pack(cell, "")
-            cells[slot] = len(packed)
+            item = items[slot]
+            packed = text(item) if type(item) is str and len(item) < 100 else values.pack(item, "")
+            items[slot] = len(packed)
             tail += packed
-        return pack_words(header + (len(tail) + 7 >> 3), time, *cells) + tail + bytes(-len(tail) & 7)
+        return pack_words(header + (len(tail) + 7 >> 3), time, *items) + tail + bytes(-len(tail) & 7)
 
     return pack

@@ -1,4 +1,4 @@
-"""The raw record that `set` and `update` append to the journal, and its way into blocks.
+"""The raw record that `set` and `update` append to the journal, and its parsing into blocks.
 
 A record is little-endian 64-bit words: a header, a time, one word per value, and then the packed values,
 padded. A packed value's word is its length. The header has 16 bits of magic, 2 flags, a layout id of 24
@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from thinghistory.core.catalog import Catalog
-from thinghistory.core.columnar.table import Array, sizes_of
+from thinghistory.core.columnar.arrays import Array, sizes_of
 from thinghistory.core.columnar.values import PACKED
 from thinghistory.core.history.block import Block, sort_rows
 from thinghistory.core.time.instants import LIMIT, LIMIT_SECONDS, instant_ns, seconds_to_ns
@@ -28,7 +28,7 @@ STAMP_AT, FIRST_RECORD = 16, 40  # offsets in a journal's buffer
 
 
 def stamp(now: int, wall: int) -> bytes:
-    """Says when records began to come after a pause. They carry no time of arrival themselves."""
+    """Encodes when records began to arrive after a pause. The records carry no time of arrival themselves."""
     return struct.pack("<3q", now, wall, ~(now ^ wall))
 
 
@@ -50,13 +50,13 @@ def encode(layout: int, time_ns: int, bits: Sequence[int], packed: bytes, flags:
 def encode_apart(
     layouts: Sequence[int], time_ns: int, bits: Sequence[int], packed: Sequence[bytes | None]
 ) -> bytes:
-    """One update as a record for each value."""
+    """Encodes one update as a record for each value."""
     parts = zip(layouts, bits, packed, [CONTINUED] * (len(layouts) - 1) + [0], strict=True)
     return b"".join(encode(layout, time_ns, [word], text or b"", flag) for layout, word, text, flag in parts)
 
 
 def _starts(words: Array) -> Array:
-    """Where each record starts, as far as they follow one another without a break."""
+    """Returns the word at which each record starts, as far as they follow one another without a break."""
     length = int(words[0]) & _LENGTH if len(words) else 0
     if length > 2 and not len(words) % length and (words[::length] & _SHAPE == _MAGIC_BITS | length).all():
         return np.arange(0, len(words), length)  # all are of one length
@@ -83,7 +83,7 @@ def pieces(data: bytes, count: int) -> list[bytes]:
 
 
 def sound_part(data: bytes, catalog: Catalog) -> bytes:
-    """The whole updates at the start of a journal's unchecked tail, in which pages may be missing."""
+    """Returns the whole updates at the start of a journal's unchecked tail, in which pages may be missing."""
     words = np.frombuffer(data, "<i8", len(data) // 8)
     words = words[: np.append(np.flatnonzero(words == np.frombuffer(UNWRITTEN, "<i8")), len(words))[0]]
     starts = _starts(words)
@@ -99,7 +99,7 @@ def _layouts(heads: Array) -> Array:
 
 
 def _widths(heads: Array, catalog: Catalog) -> Array:
-    """0 for an unknown layout."""
+    """Returns each record's number of values, or 0 if its layout is unknown."""
     layouts = _layouts(heads)
     if not catalog.layout_count:
         return np.zeros_like(layouts)
@@ -115,7 +115,7 @@ def _in_ns(time: Array, heads: Array) -> Array:
 
 
 def extreme_times(data: bytes) -> Array:
-    """Times among which are the records' earliest and latest."""
+    """Returns some of the records' times, among them the earliest and the latest."""
     words = np.frombuffer(data, "<i8")
     starts = _starts(words)
     time, heads = words[starts + 1], words[starts]

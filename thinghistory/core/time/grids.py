@@ -1,14 +1,14 @@
-"""Window bounds: which `[start, end)` a time falls in, on the UTC clock or on a zone's."""
+"""Window bounds: finds the `[start, end)` that a time falls in, in UTC or in a zone's local time."""
 
-from datetime import timezone, tzinfo
+from datetime import timedelta, timezone, tzinfo
 from typing import Protocol
 
 import attrs
 import numpy as np
 
-from thinghistory.core.columnar.table import Array, distinct
-from thinghistory.core.parameters import HistoryParameters, Months
-from thinghistory.core.time.instants import DAY, HOUR, LATEST, LIMIT, span_ns, zone
+from thinghistory.core.columnar.arrays import Array, distinct
+from thinghistory.core.time.durations import timedelta_ns
+from thinghistory.core.time.instants import DAY, HOUR, LATEST, LIMIT
 from thinghistory.core.time.zones import changes_between, instants_of, offset_at
 
 _FIRST_MONDAY = 4 * DAY
@@ -16,26 +16,37 @@ _LONG = 730 * DAY  # arithmetic looks up to three windows beyond a time, and int
 _EDGE = (LATEST // DAY - 1) * DAY
 
 
-class Windows(Protocol):
+@attrs.frozen
+class Months:
+    """A window of calendar months, written `1mo` or `1y`."""
+
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.count}mo" if self.count % 12 else f"{self.count // 12}y"
+
+
+class Grid(Protocol):
+    """Divides all time into windows."""
+
     def start_of(self, times: Array) -> Array: ...
 
     def end_of(self, starts: Array) -> Array: ...
 
 
-def windows_for(parameters: HistoryParameters) -> Windows:
-    window, tz = parameters.sampling_window, zone(parameters.timezone)
-    shift = span_ns(parameters.window_offset)
+def grid_for(window: timedelta | Months, offset: timedelta, tz: tzinfo) -> Grid:
+    shift = timedelta_ns(offset)
     if isinstance(tz, timezone):
-        shift -= span_ns(tz.utcoffset(None))
-    face: Regular | Monthly
+        shift -= timedelta_ns(tz.utcoffset(None))
+    local: Regular | Monthly
     if isinstance(window, Months):
-        face = Monthly(window.count, shift)
+        local = Monthly(window.count, shift)
     else:
-        size = span_ns(window)
-        face = Regular(size, (shift + (0 if size % (7 * DAY) else _FIRST_MONDAY)) % size)
-    if face.size + abs(face.shift) > _LONG:
-        return Listed.of(face, tz)
-    return face if isinstance(tz, timezone) else Zoned(face, tz)
+        size = timedelta_ns(window)
+        local = Regular(size, (shift + (0 if size % (7 * DAY) else _FIRST_MONDAY)) % size)
+    if local.size + abs(local.shift) > _LONG:
+        return Listed.of(local, tz)
+    return local if isinstance(tz, timezone) else Zoned(local, tz)
 
 
 @attrs.frozen
@@ -66,7 +77,7 @@ class Regular:
         return starts + self.size
 
     def readings(self) -> list[int]:
-        """Every boundary in int64."""
+        """Returns every boundary that int64 holds."""
         return list(range((self.shift + LATEST) % self.size - LATEST, LATEST, self.size))
 
 
@@ -86,7 +97,7 @@ class Monthly:
         return self._instants(self._months(starts) + self.count)
 
     def readings(self) -> list[int]:
-        """Every boundary in int64, whatever the shift, and some beyond."""
+        """Returns every boundary that int64 holds, whatever the shift, and some beyond."""
         reach = 400 * 12 // self.count + 1
         months = (self.count * np.arange(-reach, reach + 1)).view("datetime64[M]")
         return [day * DAY + self.shift for day in months.astype("datetime64[D]").view(np.int64).tolist()]
@@ -100,13 +111,13 @@ class Monthly:
 
 @attrs.frozen(eq=False)
 class Listed:
-    """Windows of years are few enough to list. The first and last are cut off where int64 ends."""
+    """Windows of years, which are few enough to list. The first and last are cut off where int64 ends."""
 
     bounds: Array
 
     @classmethod
-    def of(cls, face: Regular | Monthly, tz: tzinfo) -> Listed:
-        instants = [at for at in face.readings() if abs(at) < _EDGE - DAY]
+    def of(cls, local: Regular | Monthly, tz: tzinfo) -> Listed:
+        instants = [at for at in local.readings() if abs(at) < _EDGE - DAY]
         if not isinstance(tz, timezone):
             instants = [instants_of(tz, reading)[0] for reading in instants]
         return cls(np.array([-_EDGE, *instants, _EDGE]))
@@ -120,26 +131,28 @@ class Listed:
 
 @attrs.frozen
 class Zoned:
-    """Windows on the face of a zone's clock. Those far from a clock change are arithmetic on whole arrays;
-    the few near one are worked out one by one, from the definition."""
+    """Windows in a zone's local time.
 
-    face: Regular | Monthly
+    Those far from a clock change are computed on whole arrays. The few near one are computed one by one.
+    """
+
+    local: Regular | Monthly
     tz: tzinfo
 
     def start_of(self, times: Array) -> Array:
         offsets, near = self._offsets(times)
-        starts = self.face.start_of(times + offsets) - offsets
+        starts = self.local.start_of(times + offsets) - offsets
         return self._settle(starts, times, near, 0)
 
     def end_of(self, starts: Array) -> Array:
         offsets, near = self._offsets(starts)
-        return self._settle(self.face.end_of(starts + offsets) - offsets, starts, near, 1)
+        return self._settle(self.local.end_of(starts + offsets) - offsets, starts, near, 1)
 
     def _offsets(self, times: Array) -> tuple[Array, Array]:
-        """The zone's offset at each time, and the rows whose windows a clock change may touch."""
+        """Returns the zone's offset at each time, and the rows whose windows a clock change may touch."""
         if not len(times):
             return times, times
-        reach = self.face.size + (DAY if self.face.size > HOUR else 0)
+        reach = self.local.size + (DAY if self.local.size > HOUR else 0)
         first, last = max(int(times.min()) - reach, -LIMIT), min(int(times.max()) + reach, LIMIT)
         instants, offsets = changes_between(self.tz, first, last)
         passed = np.searchsorted(instants, times, "right")
@@ -157,12 +170,12 @@ class Zoned:
         return bounds
 
     def _window_at(self, time: int) -> tuple[int, int]:
-        reach = min(self.face.size, DAY)
+        reach = min(self.local.size, DAY)
         offsets = np.array([offset_at(self.tz, time + step) for step in (-reach, 0, reach)])
-        readings = [self.face.start_of(self.face.start_of(time + offsets) - 1)]
+        readings = [self.local.start_of(self.local.start_of(time + offsets) - 1)]
         for _ in range(3):
-            readings.append(self.face.end_of(readings[-1]))
-        twice = self.face.size <= HOUR
+            readings.append(self.local.end_of(readings[-1]))
+        twice = self.local.size <= HOUR
         bounds = [
             at
             for reading in distinct(np.concatenate(readings)).tolist()

@@ -1,84 +1,111 @@
-"""Sets of time spans per thing, in bounded memory."""
+"""Spans of time by thing: as a table, and as a set that takes bounded memory."""
+
+from typing import Annotated, Self
 
 import attrs
 import numpy as np
 
-from thinghistory.core.columnar.table import (
+from thinghistory.core.columnar.arrays import (
     Array,
-    Table,
     arrange,
     changes,
     distinct,
     edges_of,
-    integers,
+    find_pairs,
     running_max,
 )
+from thinghistory.core.columnar.table import Table
 from thinghistory.core.time.instants import EARLIEST, LATEST
 
 _SLOTS = 8
 
 
-def no_spans() -> Table:
-    return integers("thing", "start", "end")
+@attrs.define(eq=False, slots=False)
+class Spans(Table):
+    """A `[start, end)` of one thing in each row."""
+
+    thing: Array
+    start: Array
+    end: Array
+
+    @staticmethod
+    def for_things(things: Array, start: int, end: int) -> Spans:
+        return Spans(things, np.full(len(things), start), np.full(len(things), end))
+
+    def sorted(self) -> Self:
+        return self[arrange(self.thing, self.start)]
+
+    def find(self, thing: Array, start: Array) -> Array:
+        """Returns the row of each (thing, start), or -1. The table must be sorted."""
+        return find_pairs((self.thing, self.start), (thing, start))
+
+    def united(self, most: int) -> Spans:
+        """Covers each thing's spans with `most` spans at most, by closing the narrowest gaps."""
+        spans = Spans.of(self).sorted()
+        first = changes(spans.thing)
+        rising = ((spans.end >= np.roll(spans.end, 1)) | first).all()
+        reach = spans.end if rising else running_max(spans.thing, spans.end)
+        gaps = np.where(first, np.inf, spans.start.astype(float) - np.roll(reach, 1))
+        cuts = np.flatnonzero(first | (spans.start > np.roll(reach, 1)))
+        cuts = cuts[arrange(spans.thing[cuts], -gaps[cuts])]
+        marks = np.zeros(len(spans), bool)
+        marks[cuts[_rank_within(spans.thing[cuts]) < most]] = True
+        edges = edges_of(marks)
+        return Spans(spans.thing[edges[:-1]], spans.start[edges[:-1]], reach[edges[1:] - 1])
 
 
-def _blank(count: int) -> Table:
-    return Table(start=np.full((count, _SLOTS), LATEST), end=np.full((count, _SLOTS), EARLIEST))
+@attrs.define(eq=False, slots=False)
+class SpanSlots(Table):
+    """A row for each thing, with a column for each of its spans."""
+
+    start: Annotated[Array, [LATEST] * _SLOTS]
+    end: Annotated[Array, [EARLIEST] * _SLOTS]
 
 
 @attrs.define(eq=False)
-class Spans:
-    """Up to eight spans for each thing. Past that its smallest gaps are closed, so a span that was added is
-    always covered, and a wide gap, as up to a wrong timestamp, stays open."""
+class SpanSet:
+    """Holds up to eight spans for each thing, and beyond that closes the narrowest gaps.
 
-    slots: Table = attrs.Factory(lambda: _blank(1))
+    So a span that was added stays covered, and a wide gap, such as one up to a wrong timestamp, stays open.
+    """
 
-    def copy(self) -> Spans:
-        return Spans(self.slots.copy())
+    slots: SpanSlots = attrs.Factory(lambda: SpanSlots.blank(1))
 
-    def overlap(self, thing: Array, start: Array, end: Array) -> Array:
-        slots = self.slots[np.minimum(thing, len(self.slots) - 1)]
-        hits = (slots.start < end[:, None]) & (slots.end > start[:, None])
-        return np.asarray(hits.any(axis=1) & (thing < len(self.slots)))
+    def __bool__(self) -> bool:
+        return bool((self.slots.start != LATEST).any())
 
-    def of(self, things: Array) -> Table:
-        things = things[things < len(self.slots)]
+    def overlap(self, spans: Spans) -> Array:
+        """Marks the spans that overlap one of their thing's in this set."""
+        slots = self.slots[np.minimum(spans.thing, len(self.slots) - 1)]
+        hits = (slots.start < spans.end[:, None]) & (slots.end > spans.start[:, None])
+        return np.asarray(hits.any(axis=1) & (spans.thing < len(self.slots)))
+
+    def spans(self, things: Array | None = None) -> Spans:
+        """Returns the spans of those things, or of all."""
+        things = np.arange(len(self.slots)) if things is None else things[things < len(self.slots)]
         slots = self.slots[things]
-        spans = Table(thing=np.repeat(things, _SLOTS), start=slots.start.ravel(), end=slots.end.ravel())
+        spans = Spans(np.repeat(things, _SLOTS), slots.start.ravel(), slots.end.ravel())
         return spans[spans.start < spans.end]
 
     def remove(self, things: Array) -> None:
         things = things[things < len(self.slots)]
-        self.slots.put(things, _blank(len(things)))
+        self.slots.start[things], self.slots.end[things] = LATEST, EARLIEST
 
-    def add(self, new: Table) -> None:
+    def add(self, new: Spans) -> None:
         if not len(new):
             return
         things = distinct(new.thing)
-        self.slots = self.slots.grown(int(things[-1]) + 1, _blank)
-        spans = unite(Table.concat([self.of(things), new.only("thing", "start", "end")]), _SLOTS)
+        self.slots = self.slots.grown(int(things[-1]) + 1)
+        spans = Spans.concat([self.spans(things), new]).united(_SLOTS)
         self.remove(things)
         slot = _rank_within(spans.thing)
         self.slots.start[spans.thing, slot], self.slots.end[spans.thing, slot] = spans.start, spans.end
 
+    def plus(self, new: Spans) -> SpanSet:
+        """Returns a copy with these spans added."""
+        (copy := SpanSet(self.slots.copy())).add(new)
+        return copy
+
 
 def _rank_within(group: Array) -> Array:
     return np.arange(len(group)) - np.searchsorted(group, group)
-
-
-def unite(spans: Table, most: int) -> Table:
-    """Covers each thing's spans with `most` spans at most, keeping the widest gaps."""
-    spans = spans.sorted("thing", "start")
-    first = changes(spans.thing)
-    reach = (
-        spans.end
-        if ((spans.end >= np.roll(spans.end, 1)) | first).all()
-        else running_max(spans.thing, spans.end)
-    )
-    gaps = np.where(first, np.inf, spans.start.astype(float) - np.roll(reach, 1))
-    cuts = np.flatnonzero(first | (spans.start > np.roll(reach, 1)))
-    cuts = cuts[arrange(spans.thing[cuts], -gaps[cuts])]
-    marks = np.zeros(len(spans), bool)
-    marks[cuts[_rank_within(spans.thing[cuts]) < most]] = True
-    edges = edges_of(marks)
-    return Table(thing=spans.thing[edges[:-1]], start=spans.start[edges[:-1]], end=reach[edges[1:] - 1])

@@ -1,25 +1,46 @@
-"""When a zone's clock changes, and which instants a reading of it stands for."""
+"""Finds zones by name, their clock changes, and the instants that a local time stands for."""
 
-from datetime import datetime, timedelta, tzinfo
+import re
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 
 import numpy as np
 
-from thinghistory.core.columnar.table import Array
-from thinghistory.core.time.instants import DAY, SECOND, span_ns, to_datetime
+from thinghistory.core.columnar.arrays import Array
+from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.messages import nearest
+from thinghistory.core.time.durations import timedelta_ns
+from thinghistory.core.time.instants import DAY, SECOND, to_datetime
 
 _YEAR = 365 * DAY
 
 
+def zone(name: str) -> tzinfo:
+    """Returns the zone with an IANA name, or a fixed offset such as `+05:30`."""
+    if name.upper() in ("UTC", "Z"):
+        return UTC
+    if fixed := re.fullmatch(r"(?:UTC)?([+-])([01]\d|2[0-3]):?([0-5]\d)", name):
+        offset = timedelta(hours=int(fixed[2]), minutes=int(fixed[3]))
+        return timezone(-offset if fixed[1] == "-" else offset)
+    import zoneinfo
+
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
+        known = nearest(name, sorted(zoneinfo.available_timezones()))
+        raise InvalidValueError(f"unknown timezone {name!r:.60}: did you mean {known!r}?") from None
+
+
 def offset_at(tz: tzinfo, time: int) -> int:
-    return span_ns(to_datetime(time).astimezone(tz).utcoffset())
+    return timedelta_ns(to_datetime(time).astimezone(tz).utcoffset())
 
 
 @lru_cache(maxsize=1024)
 def instants_of(tz: tzinfo, reading: int) -> tuple[int, ...]:
-    """The instants at which the clock shows `reading`; for a skipped one, the clock change."""
+    """Returns the instants at which the local clock shows `reading`; for a skipped time, that of the
+    change."""
     face = datetime(1970, 1, 1, tzinfo=tz) + timedelta(microseconds=reading // 1000)
-    first, second = (reading - span_ns(face.replace(fold=fold).utcoffset()) for fold in (0, 1))
+    first, second = (reading - timedelta_ns(face.replace(fold=fold).utcoffset()) for fold in (0, 1))
     return (first, second) if first <= second else (_change_between(tz, second, first),)
 
 
@@ -33,14 +54,15 @@ def _change_between(tz: tzinfo, before: int, after: int) -> int:
 
 @lru_cache(maxsize=2048)
 def _changes_in(tz: tzinfo, year: int) -> list[int]:
-    """`zoneinfo` does not list a zone's changes, so each day is probed."""
+    """Returns a year's clock changes. `zoneinfo` does not list them, so each day is probed."""
     days = range(year * _YEAR, (year + 1) * _YEAR + 1, DAY)
     offsets = [offset_at(tz, day) for day in days]
     return [_change_between(tz, days[i], days[i + 1]) for i in range(365) if offsets[i] != offsets[i + 1]]
 
 
 def changes_between(tz: tzinfo, first: int, last: int) -> tuple[Array, Array]:
-    """The clock changes in at least that time, and the offsets before, between and after them."""
+    """Returns the clock changes in the years of that range, and the offsets before, between and after
+    them."""
     return _changes(tz, first // _YEAR, last // _YEAR)
 
 

@@ -1,23 +1,27 @@
-"""What parameters mean for computing: the windows, the aggregates, and the keys that a property gives."""
+"""Recipes: what parameters mean for computing. One has the grid, the aggregates and each property's keys."""
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Annotated, Any
 
 import attrs
 import numpy as np
 
+from thinghistory.core import aggregates
+from thinghistory.core.aggregates.aggregate import Rules
+from thinghistory.core.aggregates.basic import N
+from thinghistory.core.aggregates.carrying import Carrying
 from thinghistory.core.catalog import Catalog
-from thinghistory.core.columnar.table import Array, Table, distinct
-from thinghistory.core.names import matches
-from thinghistory.core.parameters import SUFFIXES, HistoryParameters
-from thinghistory.core.time.grids import Single, Windows, windows_for
-from thinghistory.core.time.instants import LATEST, span_ns
+from thinghistory.core.columnar.arrays import Array, distinct
+from thinghistory.core.columnar.table import Table
+from thinghistory.core.globs import matches
+from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.time.durations import timedelta_ns
+from thinghistory.core.time.grids import Grid, Single, grid_for
+from thinghistory.core.time.instants import LATEST
+from thinghistory.core.time.zones import zone
 
-# A property's keys are a set of bits: its value, each aggregate, and whether its name goes in brackets.
-VALUE = 1
-BITS = {aggregate: 2 << position for position, aggregate in enumerate(SUFFIXES)}
-BRACKETS = 1 << 15
-_UNKNOWN = BRACKETS  # no property has that alone
+SHOWS_VALUE, IN_BRACKETS = 1, 2  # the bits of a property's `form`
 
 _FIELDS = (
     *("properties", "properties_to_exclude", "compute", "max_hold", "meter", "changes_only"),
@@ -27,69 +31,90 @@ _FIELDS = (
 
 @lru_cache(maxsize=256)
 def computing_part(parameters: HistoryParameters) -> HistoryParameters:
-    """The parameters without those that concern delivery alone. Where these are equal, the work is."""
+    """Returns the parameters without those for delivery. Where these are equal, a feed can be shared."""
     return HistoryParameters(**{name: getattr(parameters, name) for name in _FIELDS})
 
 
-def _unknown(count: int) -> Table:
-    return Table(keys=np.full(count, _UNKNOWN, np.uint16))
+@attrs.define(eq=False, slots=False)
+class _Choices(Table):
+    """The keys that a property gives, by the id of its name."""
+
+    known: Annotated[Array, False]
+    selected: Annotated[Array, False]  # it gives some key
+    form: Annotated[Array, np.uint8(0)]
+    omitted: Annotated[Array, False]  # [name, aggregate]
 
 
-@attrs.define(eq=False)
 class Recipe:
-    parameters: HistoryParameters
-    windows: Windows
-    aggregates: tuple[str, ...]
-    _listed: tuple[str, ...]  # the computed keys that `properties` names
-    _known: Table = attrs.Factory(lambda: _unknown(0))  # the keys, by the id of a property's name
-
-    @classmethod
-    def of(cls, parameters: HistoryParameters) -> Recipe:
-        listed = tuple(
-            name for name in parameters.properties or () if name.endswith(tuple(SUFFIXES.values()))
+    def __init__(self, parameters: HistoryParameters, grid: Grid | None = None) -> None:
+        self.parameters, window = parameters, parameters.sampling_window
+        own_grid = (
+            grid_for(window, parameters.window_offset, zone(parameters.timezone))
+            if window
+            else Single(0, LATEST)
         )
-        named = tuple(
-            name for name, suffix in SUFFIXES.items() if any(key.endswith(suffix) for key in listed)
-        )
-        windows = windows_for(parameters) if parameters.sampling_window else Single(0, LATEST)
-        return cls(parameters, windows, named or parameters.compute, listed)
-
-    @property
-    def carries(self) -> bool:
-        """Whether a window's result depends on values from before it."""
-        return "time_avg" in self.aggregates or "increase" in self.aggregates
-
-    @property
-    def cooldown(self) -> int:
-        return span_ns(self.parameters.cooldown_period)
+        self.grid = grid or own_grid
+        self.rules = Rules(self.grid, timedelta_ns(parameters.max_hold), parameters.meter)
+        self.cooldown = timedelta_ns(parameters.cooldown_period)
+        # Computed keys in `properties` take the place of `compute`.
+        self._listed = {
+            key: found.name for key in parameters.properties or () if (found := aggregates.of_key(key))
+        }
+        names = aggregates.in_order(self._listed.values()) or parameters.compute
+        self.aggregates = [aggregates.named(name) for name in names]
+        needed = [N(), *self.aggregates] if names else []
+        self.reducers = list({each.totals: each for each in needed}.values())  # one for each class of totals
+        self.carrying: list[Carrying[Any, Any]] = [
+            each for each in self.reducers if isinstance(each, Carrying)
+        ]
+        self._choices = attrs.evolve(_Choices.blank(), omitted=np.empty((0, len(names)), bool))
 
     def selected(self, catalog: Catalog, things: Iterable[int]) -> Array:
+        """Returns those things' series that give some key."""
         series = catalog.series_of(things)
-        return np.asarray(series[self.keys_of(catalog, series) != 0])
+        return np.asarray(series[self.selects(catalog, series)])
 
-    def keys_of(self, catalog: Catalog, series: Array) -> Array:
-        """The keys of each series; 0 for one that is not selected."""
+    def selects(self, catalog: Catalog, series: Array) -> Array:
+        names = self._names(catalog, series)
+        return np.asarray(self._choices.selected[names])
+
+    def forms(self, catalog: Catalog, series: Array) -> Array:
+        names = self._names(catalog, series)
+        return np.asarray(self._choices.form[names])
+
+    def omitted(self, catalog: Catalog, series: Array) -> Array | None:
+        """Marks the aggregates whose keys are not wanted, as [series, aggregate]. Returns None if all are."""
+        if not (self._listed or self.parameters.properties_to_exclude):
+            return None
+        names = self._names(catalog, series)
+        return np.asarray(self._choices.omitted[names])
+
+    def _names(self, catalog: Catalog, series: Array) -> Array:
+        """Returns the ids of the series' names, after choosing the keys of any that are new."""
         names = catalog.series.name[series]
-        self._known = known = self._known.grown(len(catalog.property_names), _unknown)
-        if len(new := names[known.keys[names] == _UNKNOWN]):
-            for name in distinct(new).tolist():
-                known.keys[name] = self._keys_for(catalog.property_names[name])
-        return np.asarray(known.keys[names])
+        self._choices = choices = self._choices.grown(len(catalog.property_names))
+        if not (known := choices.known[names]).all():
+            for name in distinct(names[~known]).tolist():
+                form, wanted = self._choose(catalog.property_names[name])
+                choices.form[name], choices.omitted[name] = form, np.logical_not(wanted)
+                choices.selected[name], choices.known[name] = form & SHOWS_VALUE or any(wanted), True
+        return np.asarray(names)
 
-    def _keys_for(self, name: str) -> int:
-        bare = name.rstrip("]") if name.startswith("[") else name
-        collides = bare.endswith(tuple(SUFFIXES[aggregate] for aggregate in self.aggregates))
+    def _choose(self, name: str) -> tuple[int, list[bool]]:
+        """Returns a property's form, and for each aggregate whether its key is wanted."""
+        suffixes = tuple(each.suffix for each in self.aggregates)
+        collides = (name.rstrip("]") if name.startswith("[") else name).endswith(suffixes)
         shown = f"[{name}]" if collides else name
         if self._excludes(name) or self._excludes(shown):
-            return 0
+            return 0, [False] * len(suffixes)
         patterns = ("*",) if self.parameters.properties is None else self.parameters.properties
         plain = any(matches(p, name) or matches(p, shown) for p in patterns if p not in self._listed)
-        keys = VALUE * plain
-        for aggregate in self.aggregates:
-            key = shown + SUFFIXES[aggregate]
-            wanted = any(matches(pattern, key) for pattern in self._listed) if self._listed else plain
-            keys |= BITS[aggregate] * (wanted and not self._excludes(key, SUFFIXES[aggregate]))
-        return keys and keys | BRACKETS * collides
+        wanted = [
+            (any(matches(p, shown + suffix) for p in self._listed) if self._listed else plain)
+            and not self._excludes(shown + suffix, suffix)
+            for suffix in suffixes
+        ]
+        return SHOWS_VALUE * plain | IN_BRACKETS * collides, wanted
 
     def _excludes(self, key: str, ending: str = "") -> bool:
         return any(p.endswith(ending) and matches(p, key) for p in self.parameters.properties_to_exclude)

@@ -1,63 +1,75 @@
-"""When open windows close. A timer is one thing's window: its bounds, its deadline on the recorder's
-monotonic clock, the order of its first value, and what its entry will need."""
+"""Timers: when each open window of a thing closes."""
 
 from collections.abc import Sequence
 
+import attrs
 import numpy as np
 
-from thinghistory.core.columnar.table import Array, Table, changes, edges_of, find_pairs, integers, sizes_of
+from thinghistory.core.aggregates.cells import Cells, Groups
+from thinghistory.core.catalog import Catalog
+from thinghistory.core.columnar.arrays import Array, arrange, changes, edges_of, sizes_of
+from thinghistory.core.columnar.table import Table
 from thinghistory.core.time.instants import LONGEST
-from thinghistory.core.time.spans import Spans
+from thinghistory.core.time.spans import Spans, SpanSet
 from thinghistory.core.windows.recipe import Recipe
-from thinghistory.core.windows.reducer import Groups
 
-REOPENED = 8  # beside its entry's flags: the window may have been delivered, so it is rebuilt from history
-
-
-def no_timers() -> Table:
-    return integers("thing", "start", "end", "deadline", "first_order", "flags")
+INITIAL, REVISED, PARTIAL = 1, 2, 4  # an entry's flags
+REOPENED = 8  # a timer's further flag: the window may have been delivered, so it is rebuilt from the history
 
 
-def find_timers(timers: Table, thing: Array, start: Array) -> Array:
-    return find_pairs((timers.thing, timers.start), (thing, start))
+@attrs.define(eq=False, slots=False)
+class Timers(Spans):
+    """Open windows, sorted by thing and start."""
+
+    deadline: Array  # on the recorder's monotonic clock
+    first_order: Array  # of the window's first update
+    flags: Array
 
 
-def arrivals_of(all_groups: Sequence[Groups]) -> Table:
-    """For each window that these rows fall in: its first and last arrival, and the first one's time."""
-    arrivals = Table.concat([_arrivals(groups) for groups in all_groups])
-    arrivals = arrivals.sorted("thing", "start", "first_order")
-    firsts = np.flatnonzero(changes(arrivals.thing, arrivals.start))
-    return arrivals[firsts].plus(last_order=np.maximum.reduceat(arrivals.last_order, firsts))
+@attrs.define(eq=False, slots=False)
+class _Arrivals(Table):
+    """For windows that got updates: the first and the last one's order, and the first one's time."""
+
+    thing: Array
+    start: Array
+    first_order: Array
+    last_order: Array
+    time: Array
 
 
-def _arrivals(groups: Groups) -> Table:
+def _arrivals_in(groups: Groups) -> _Arrivals:
     block, rows = groups.block, groups.edges[:-1]
     first, last = groups.total(np.minimum, block.order), groups.total(np.maximum, block.order)
     if (block.order[rows] != first).any():
         rows = np.flatnonzero(block.order == np.repeat(first, sizes_of(groups.edges)))
-    thing = block.things[groups.run]
-    return Table(thing=thing, start=groups.start, first_order=first, last_order=last, time=block.time[rows])
+    return _Arrivals(block.things[groups.run], groups.start, first, last, block.time[rows])
 
 
-def started(timers: Table, arrivals: Table, closed: Spans, recipe: Recipe, now: int) -> Table:
-    """The timers after these arrivals: new windows have started, and those that are over are cooling down."""
-    rows = find_timers(timers, arrivals.thing, arrivals.start)
+def after_arrivals(
+    timers: Timers, all_groups: Sequence[Groups], closed: SpanSet, recipe: Recipe, now: int
+) -> Timers:
+    """Starts the timers of these rows' new windows, and the cooldown of the windows that they end."""
+    arrivals = _Arrivals.concat([_arrivals_in(groups) for groups in all_groups])
+    arrivals = arrivals[arrange(arrivals.thing, arrivals.start, arrivals.first_order)]
+    firsts = np.flatnonzero(changes(arrivals.thing, arrivals.start))
+    last_order, arrivals = np.maximum.reduceat(arrivals.last_order, firsts), arrivals[firsts]
+    rows = timers.find(arrivals.thing, arrivals.start)
     if len(new := arrivals[rows < 0]):
-        end = recipe.windows.end_of(new.start)
-        late = closed.overlap(new.thing, new.start, end)
+        end = recipe.grid.end_of(new.start)
+        late = closed.overlap(Spans(new.thing, new.start, end))
         deadline = now + recipe.cooldown + np.where(late, 0, np.minimum(end - new.time, LONGEST))
-        new = new.only("thing", "start", "first_order").plus(
-            end=end, deadline=deadline, flags=REOPENED * late
-        )
-        timers = Table.concat([timers, new]).sorted("thing", "start")
-        rows = find_timers(timers, arrivals.thing, arrivals.start)
-    over = _overtaken(timers, rows, arrivals.last_order)
+        started = Timers(new.thing, new.start, end, deadline, new.first_order, REOPENED * late)
+        timers = Timers.concat([timers, started]).sorted()
+        rows = timers.find(arrivals.thing, arrivals.start)
     cooling = np.minimum(timers.deadline, now + recipe.cooldown)
-    return timers.plus(deadline=np.where(over, cooling, timers.deadline))
+    return attrs.evolve(
+        timers, deadline=np.where(_overtaken(timers, rows, last_order), cooling, timers.deadline)
+    )
 
 
-def _overtaken(timers: Table, rows: Array, last_order: Array) -> Array:
-    """Marks the windows after whose first value a later window of their thing got one."""
+def _overtaken(timers: Timers, rows: Array, last_order: Array) -> Array:
+    """Marks the windows that are over: since their first update, a later window of their thing has had
+    one."""
     if len(edges := edges_of(changes(timers.thing))) > len(timers):
         return np.zeros(len(timers), bool)
     base = int(last_order.min()) - 1
@@ -69,11 +81,16 @@ def _overtaken(timers: Table, rows: Array, last_order: Array) -> Array:
     return np.asarray((later > 0) & (later + base > timers.first_order))
 
 
-def reopened(timers: Table, windows: Table, recipe: Recipe, now: int) -> Table:
-    """Opens those windows (thing, start) that are closed, for a cooldown."""
-    windows = windows.sorted("thing", "start")
-    closed = find_timers(timers, windows.thing, windows.start) < 0
-    new = windows[changes(windows.thing, windows.start) & closed]
-    fixed = {"deadline": now + recipe.cooldown, "first_order": 0, "flags": REOPENED}
-    new = new.plus(**{name: np.full(len(new), value) for name, value in fixed.items()})
-    return Table.concat([timers, new.plus(end=recipe.windows.end_of(new.start))]).sorted("thing", "start")
+def windows_of(cells: Cells, recipe: Recipe, catalog: Catalog) -> Spans:
+    """Returns the windows that these cells are in, sorted."""
+    thing = catalog.series.thing[cells.series]
+    windows = Spans(thing, cells.start, cells.start).sorted()
+    windows = windows[changes(windows.thing, windows.start)]
+    return attrs.evolve(windows, end=recipe.grid.end_of(windows.start))
+
+
+def reopening(timers: Timers, windows: Spans, deadline: int) -> Timers:
+    """Adds timers for those of the windows that are closed."""
+    new = windows[timers.find(windows.thing, windows.start) < 0]
+    fixed = (np.full(len(new), value) for value in (deadline, 0, REOPENED))
+    return Timers.concat([timers, Timers(new.thing, new.start, new.end, *fixed)]).sorted()

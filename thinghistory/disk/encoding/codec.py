@@ -1,21 +1,16 @@
-"""The core's values as msgpack. An instance is a map whose key `$` names its class."""
+"""Encodes the core's values as msgpack. A value is a map of its fields, with its tag under the key `$`."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, get_args
+from collections.abc import Callable
+from typing import Any
 
-import attrs
 import msgpack
 import numpy as np
 
-from thinghistory.core import ops
-from thinghistory.core.catalog import SavedCatalog
-from thinghistory.core.columnar.table import Array, Table, is_nones
-from thinghistory.core.delivery.ring import Parcel
-from thinghistory.core.entries.entries import Entries
-from thinghistory.core.history.block import Block
+from thinghistory.core.columnar.arrays import Array
+from thinghistory.core.columnar.table import is_nones
 from thinghistory.core.parameters import HistoryParameters
-
-Makers = Mapping[str, Callable[..., Any]]  # by class name
+from thinghistory.disk.encoding.form import Stored
+from thinghistory.disk.encoding.schema import FORMS, TABLE, FrameAddress
 
 
 def _array(dtype: str, shape: list[int], data: Any, base: int | None = None) -> Array:
@@ -30,10 +25,11 @@ def _array(dtype: str, shape: list[int], data: Any, base: int | None = None) -> 
 
 
 def _plain_array(array: Array) -> dict[str, Any]:
-    """Ids, flags and counts are written as small offsets from a base: every byte wears an SD card."""
+    """Returns the stored fields of an array. Ids, flags and counts become small offsets from a base, to spare
+    the disk."""
     if array.dtype == object:
-        cells = [] if is_nones(array) else array.ravel().tolist()
-        return {"dtype": "O", "shape": array.shape, "data": cells if any(cells) else None}
+        items = [] if is_nones(array) else array.ravel().tolist()
+        return {"dtype": "O", "shape": array.shape, "data": items if any(items) else None}
     extra = {}
     if array.dtype == np.int64 and array.size > 8 and abs(int(array.flat[0]) - int(array.flat[-1])) < 1 << 32:
         base = int(array.min())
@@ -43,30 +39,33 @@ def _plain_array(array: Array) -> dict[str, Any]:
     return {"dtype": array.dtype.str, "shape": array.shape, "data": data} | extra
 
 
-_MAKERS: Makers = {
-    "Array": _array,
-    "Table": Table,
-    "HistoryParameters": HistoryParameters,
-    **{kind.__name__: kind for kind in (*get_args(ops.Op), Block, Entries, Parcel, SavedCatalog)},
+_LOADERS: dict[str | None, Callable[[Stored], Any]] = {form.tag: form.load for form in FORMS.values()} | {
+    "Array": lambda stored: _array(stored["dtype"], stored["shape"], stored["data"], stored.get("base")),
+    "HistoryParameters": HistoryParameters.from_dict,
+    TABLE: lambda columns: columns,
 }
 
 
-def _plain(value: Any) -> dict[str, Any]:
+def _plain(value: Any) -> Stored:
     if isinstance(value, np.ndarray):
         return {"$": "Array", **_plain_array(value)}
-    if isinstance(value, Table):
-        return {"$": "Table", **vars(value)}
     if isinstance(value, HistoryParameters):
         return {"$": "HistoryParameters", **value.to_dict()}
-    fields = (field.name for field in attrs.fields(type(value)) if field.metadata.get("stored", True))
-    return {"$": type(value).__name__, **{name: getattr(value, name) for name in fields}}
+    form = FORMS[FrameAddress if isinstance(value, FrameAddress) else type(value)]
+    return {"$": form.tag, **form.dump(value)} if form.tag else form.dump(value)
 
 
 def encode(value: Any) -> bytes:
     return msgpack.packb(value, default=_plain)
 
 
-def decode(payload: bytes | memoryview, makers: Makers | None = None) -> Any:
-    """`makers` adds the classes that belong to a directory."""
-    known = {**_MAKERS, **makers} if makers else _MAKERS
-    return msgpack.unpackb(payload, object_hook=lambda map: known[map.pop("$")](**map) if "$" in map else map)
+def decode(
+    payload: bytes | memoryview, opened: Callable[[FrameAddress], Any] = lambda address: address
+) -> Any:
+    """Decodes a payload. `opened` binds each frame's address in it to a directory."""
+
+    def loaded(stored: Stored) -> Any:
+        value = _LOADERS[stored.pop("$")](stored) if "$" in stored else stored
+        return opened(value) if isinstance(value, FrameAddress) else value
+
+    return msgpack.unpackb(payload, object_hook=loaded)

@@ -1,4 +1,4 @@
-"""What was last read from sealed files, up to a number of bytes."""
+"""Caches what was last read from sealed files, up to a number of bytes."""
 
 import threading
 from collections import OrderedDict
@@ -17,7 +17,8 @@ class CacheKey(NamedTuple):
 
 
 class Cache:
-    """The newest value is always kept, however large: it is about to be asked for again."""
+    """A least-recently-used cache. It keeps the newest value however large, since that is about to be used
+    again."""
 
     def __init__(self, budget: int) -> None:
         self.nbytes, self._budget = 0, budget
@@ -25,7 +26,7 @@ class Cache:
         self._lock = threading.Lock()
 
     def get[T: Weighed](self, place: CacheKey, load: Callable[[], T | None]) -> T | None:
-        """Loading is done outside the lock, and None is not kept."""
+        """Returns the cached value, or else loads it outside the lock. None is not cached."""
         with self._lock:
             if place in self._values:
                 self._values.move_to_end(place)

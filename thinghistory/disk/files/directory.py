@@ -66,7 +66,7 @@ class Files:
         self.superseded: Callable[[], bool] = lambda: False  # whether another process has moved on
         self.indexes, self.entries = Cache(_CACHED_BYTES), Cache(_CACHED_BYTES)
         self._next = max(map(number_of, self.names()), default=0) + 1
-        self._held: WeakValueDictionary[str, Sealed] = WeakValueDictionary()
+        self._held: WeakValueDictionary[str, SealedFile] = WeakValueDictionary()
         self._lock = threading.RLock()
 
     def names(self, kind: str | tuple[str, ...] = "") -> list[str]:
@@ -83,7 +83,7 @@ class Files:
 
     @contextmanager
     def creating(self, name: str) -> Iterator[FileIO]:
-        """A new file with its header, which is removed again if the block fails. It is left open."""
+        """Yields a new file with its header, and leaves it open. If the block fails, the file is removed."""
         file = system.create(self.path / name)
         try:
             system.write(file, 0, frames.HEADER)
@@ -94,16 +94,16 @@ class Files:
             raise
 
     @contextmanager
-    def writing(self, name: str) -> Iterator[Writer]:
-        """A file of frames, which is synced and closed when the block ends."""
+    def writing(self, name: str) -> Iterator[FrameWriter]:
+        """Yields a writer of frames to a new file, which is synced and closed when the block ends."""
         sealed = self.sealed(name)
         with self.creating(name) as file, file:
-            yield Writer(file, sealed)
+            yield FrameWriter(file, sealed)
             system.sync(file)
 
-    def sealed(self, name: str) -> Sealed:
+    def sealed(self, name: str) -> SealedFile:
         with self._lock:
-            return self._held.setdefault(name, Sealed(self, name))
+            return self._held.setdefault(name, SealedFile(self, name))
 
     def in_use(self) -> set[str]:
         with self._lock:
@@ -116,7 +116,7 @@ class Files:
                 logger.warning("%s", Damage(str(self.path / name), offset))
 
     def damages(self) -> list[Damage]:
-        """What has been found in the files in use."""
+        """Returns the damage that has been found in the files in use."""
         with self._lock:
             return [Damage(name, at) for name in sorted(self.damage) for at in sorted(self.damage[name])]
 
@@ -124,9 +124,14 @@ class Files:
         offsets = {path.name: path.name.rpartition("@")[2] for path in (self.path / ASIDE).glob("*@*")}
         return [Damage(f"{ASIDE}/{name}", int(at)) for name, at in sorted(offsets.items()) if at.isdigit()]
 
+    def all_damage(self) -> list[Damage]:
+        return [*self.damages(), *self.set_aside()]
+
     def remove(self, name: str) -> None:
-        """A damaged file is set aside instead. One that cannot go now, as on Windows while someone has it
-        open, goes after a later checkpoint."""
+        """Removes a file, or sets it aside if it is damaged.
+
+        One that cannot go now, as on Windows while it is open, goes after a later checkpoint.
+        """
         self.indexes.forget(name)
         self.entries.forget(name)
         with suppress(OSError):
@@ -140,7 +145,7 @@ class Files:
 
 
 @attrs.define(eq=False)
-class Sealed:
+class SealedFile:
     """A file that is written once. It is not removed while this object lives."""
 
     files: Files
@@ -158,7 +163,7 @@ class Sealed:
             self._pinned.close()
 
     def read(self, offset: int, length: int) -> memoryview | None:
-        """The payload of a frame, or None if it is damaged."""
+        """Returns the payload of a frame, or None if it is damaged."""
         path = self.files.path / self.name
         with storage_errors(path), self._lock:
             try:
@@ -176,26 +181,26 @@ class Sealed:
         return payload
 
     def read_either(self, offset: int, length: int, size: int) -> memoryview | None:
-        """The payload that `add_twice` wrote last in a file of that size, unless both copies are damaged."""
+        """Returns what `add_twice` wrote at the end of a file of that size, unless both copies are
+        damaged."""
         return self.read(offset, length) or self.read(size - length, length)
 
 
 @attrs.define
-class Writer:
+class FrameWriter:
     _file: FileIO
-    sealed: Sealed
+    sealed: SealedFile
     size: int = len(frames.HEADER)
 
     def add(self, payload: bytes) -> tuple[int, int]:
-        """Gives the frame's offset and length."""
+        """Appends a frame, and returns its offset and length."""
         offset, framed = self.size, frames.frame(payload, self.size)
         system.write(self._file, offset, framed)
         self.size += len(framed)
         return offset, len(framed)
 
     def add_twice(self, payload: bytes) -> tuple[int, int]:
-        """For what one damaged spot must not take: a frame of zeros moves the second copy to a page of its
-        own. Gives the first one's offset and length."""
+        """Appends two copies, on different disk pages, and returns the first one's offset and length."""
         first = self.add(payload)
         self.add(bytes(-(self.size + frames.OVERHEAD) % _DISK_PAGE))
         self.add(payload)

@@ -26,7 +26,7 @@ HEADER = file_header()
 
 
 def version_of(data: bytes) -> int | None:
-    """A file's format, or None if its header is not sound."""
+    """Returns a file's format, or None if its header is not sound."""
     version = int.from_bytes(data[8:12], "little")
     return version if data.startswith(file_header(version)) else None
 
@@ -47,7 +47,7 @@ def frame(payload: bytes, offset: int) -> bytes:
 
 
 def unframe(data: bytes, at: int, offset: int) -> memoryview | None:
-    """The payload of the frame at `data[at]`, which lies at `offset` in its file, if it is sound."""
+    """Returns the payload of the frame at `data[at]`, which lies at `offset` in its file, if it is sound."""
     if len(data) < at + OVERHEAD:
         return None
     mark, length, checksum = _FRAME.unpack_from(data, at)
@@ -57,7 +57,7 @@ def unframe(data: bytes, at: int, offset: int) -> memoryview | None:
 
 
 def scan(data: bytes, start: int = len(HEADER)) -> Iterator[tuple[int, int, memoryview | None]]:
-    """A file from `start` on, as (start, end, payload). An unsound stretch has no payload."""
+    """Yields a file's frames from `start` on, as (start, end, payload). Unsound bytes have no payload."""
     done = at = start
     while (at := data.find(_MARK, at)) >= 0:
         if (payload := unframe(data, at, at)) is None:

@@ -66,8 +66,10 @@ def release_memory() -> None:
 
 
 def keep_one_heap() -> None:
-    """For a program that is ours, before it starts threads. `release_memory` cannot trim the top of a further
-    arena, and each would come to keep megabytes."""
+    """Limits glibc to one arena. Call it only in our own program, before it starts threads.
+
+    `release_memory` cannot trim the top of a further arena, and each would come to keep megabytes.
+    """
     _call_glibc("mallopt", _M_ARENA_MAX, 1)
 
 

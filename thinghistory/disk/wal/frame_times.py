@@ -1,5 +1,7 @@
-"""What each frame of the log says of the frames before it: the times of their values. So the first frame
-after damage tells which windows may have lost values."""
+"""Each log frame states the times of the values in the frames before it.
+
+So the first sound frame after damage tells which windows may have lost values.
+"""
 
 from typing import NamedTuple
 
@@ -13,7 +15,7 @@ _REACHES = 1, 2, 16, 128  # frames: a flipped bit takes one, and a bad page two 
 _NEVER = LIMIT // SECOND + 1
 
 
-class Stretch(NamedTuple):
+class TimeRange(NamedTuple):
     """The values in the last `frames` frames lie in the `seconds` seconds from `start` on."""
 
     frames: int
@@ -21,8 +23,8 @@ class Stretch(NamedTuple):
     seconds: int
 
 
-def span_of(op: ops.Op) -> tuple[int, int] | None:
-    """The `[start, end)` in which an operation's values lie, if it has any."""
+def span_of(op: ops.LoggedOp) -> tuple[int, int] | None:
+    """Returns the `[start, end)` in which an operation's values lie, if it has any."""
     if isinstance(op, ops.Records) and op.data:
         times = [records.extreme_times(op.data)]
     elif isinstance(op, ops.Extend):
@@ -33,8 +35,9 @@ def span_of(op: ops.Op) -> tuple[int, int] | None:
 
 
 @attrs.frozen
-class Trail:
-    """A value, so that the frames of an append that fails leave no trace. Times are in seconds."""
+class FrameTimes:
+    """The times, in seconds, of the latest frames. It is immutable, so an append that fails leaves no
+    trace."""
 
     _starts: tuple[int, ...] = ()  # by frame, the newest first
     _ends: tuple[int, ...] = ()
@@ -42,20 +45,23 @@ class Trail:
     _file_start: int = _NEVER
     _file_end: int = -_NEVER
 
-    def in_new_file(self) -> Trail:
-        return Trail(self._starts, self._ends)
+    def in_new_file(self) -> FrameTimes:
+        return FrameTimes(self._starts, self._ends)
 
-    def plus(self, op: ops.Op) -> Trail:
+    def plus(self, op: ops.LoggedOp) -> FrameTimes:
         span = span_of(op)
         start, end = (span[0] // SECOND, -(-span[1] // SECOND)) if span else (_NEVER, -_NEVER)
         starts, ends = (start, *self._starts)[: _REACHES[-1]], (end, *self._ends)[: _REACHES[-1]]
-        return Trail(starts, ends, self._in_file + 1, min(self._file_start, start), max(self._file_end, end))
+        return FrameTimes(
+            starts, ends, self._in_file + 1, min(self._file_start, start), max(self._file_end, end)
+        )
 
-    def stretches(self) -> list[Stretch]:
-        """The last is of the whole file, and the others grow."""
+    def time_ranges(self) -> list[TimeRange]:
+        """Returns a range for each of `_REACHES`, and then one for the whole file."""
         starts, ends = self._starts, self._ends
         bounds = [(min(n, len(starts)), min(starts[:n]), max(ends[:n])) for n in _REACHES if starts]
         bounds.append((self._in_file, self._file_start, self._file_end))
         return [
-            Stretch(n, start, end - start) if start < end else Stretch(n, 0, 0) for n, start, end in bounds
+            TimeRange(n, start, end - start) if start < end else TimeRange(n, 0, 0)
+            for n, start, end in bounds
         ]

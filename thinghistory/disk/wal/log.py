@@ -20,17 +20,17 @@ from thinghistory.core.ingest import records
 from thinghistory.disk.encoding import codec
 from thinghistory.disk.files import frames, system
 from thinghistory.disk.files.directory import Files, storage_errors
-from thinghistory.disk.wal.frame_times import Trail
+from thinghistory.disk.wal.frame_times import FrameTimes
 from thinghistory.disk.wal.replay import Frame
 
 LEAST_RESERVE = 1 << 14
 _GROWTH = 1 << 18
-_ECHO_DISTANCE = 1 << 13
+_THIRD_COPY_DISTANCE = 1 << 13
 _VITAL = Define, ops.Register, ops.Unregister, ops.DeleteThing  # much else depends on each of these
 
 
-def _pieces(op: ops.Op) -> Iterator[ops.Op]:
-    """One damaged frame must cost a property few values."""
+def _pieces(op: ops.LoggedOp) -> Iterator[ops.LoggedOp]:
+    """Splits an operation with many values, so that one damaged frame costs a property few of them."""
     if isinstance(op, ops.Extend):
         yield from (attrs.evolve(op, blocks=[page]) for block in op.blocks for page in block.pages())
     elif isinstance(op, ops.Records):
@@ -44,19 +44,19 @@ def _pieces(op: ops.Op) -> Iterator[ops.Op]:
         yield op
 
 
-def _outdated_by(new: ops.Positions, old: ops.Op) -> bool:
+def _outdated_by(new: ops.Positions, old: ops.LoggedOp) -> bool:
     return isinstance(old, ops.Positions) and old.token == new.token
 
 
 @attrs.frozen
-class Mark:
-    """How a log stood when the file `name` was begun."""
+class Rotation:
+    """The state of the log when it went on to the file `name`."""
 
     name: str
     serial: int
     size: int
     folds: int
-    owed: tuple[ops.Op, ...]
+    deferred: tuple[ops.LoggedOp, ...]
     usable: bool
 
 
@@ -71,16 +71,18 @@ class Log:
         self._end = self._allocated = self._dirty_to = 0
         self._retired: list[FileIO] = []  # earlier files that are not synced yet
         self._new_file = False
-        self._owed: list[ops.Op] = []
-        self._echoes: deque[tuple[int, bytes]] = deque()
-        self._trail = Trail()
+        self._deferred: list[ops.LoggedOp] = []
+        self._third_copies: deque[tuple[int, bytes]] = deque()
+        self._times = FrameTimes()
         self._lock, self._sync_lock = threading.RLock(), threading.Lock()
 
-    def resume(self, names: Sequence[str], end: int, logged: Iterable[ops.Op]) -> None:
-        """Goes on at `end` in the last of these files, whose frames hold the operations `logged`. A killed
-        writer may have left any of them unsynced."""
+    def resume(self, names: Sequence[str], end: int, logged: Iterable[ops.LoggedOp]) -> None:
+        """Continues at `end` in the last of these files, whose frames hold the operations `logged`.
+
+        A killed writer may have left any of the files unsynced.
+        """
         for op in logged:
-            self._trail = self._trail.plus(op)
+            self._times = self._times.plus(op)
         *self._retired, self._file = (FileIO(self._files.path / name, "r+") for name in names)
         self._end, self._allocated = end, self._file.seek(0, 2)
         with suppress(OSError):  # a checkpoint replaces the log then
@@ -100,58 +102,66 @@ class Log:
 
     @property
     def unsynced(self) -> bool:
-        return self.synced < self.serial or bool(self._owed)
+        return self.synced < self.serial or bool(self._deferred)
 
-    def append(self, transaction: Sequence[ops.Op]) -> None:
-        """All or nothing. Removing something may use the reserve up, and closing windows most of it."""
+    def append(self, transaction: Sequence[ops.LoggedOp]) -> None:
+        """Appends all of the operations or none. Removals may use up the reserve, and closing windows most of
+        it."""
         spares = {ops.Unregister: 0, ops.DeleteThing: 0, ops.Close: LEAST_RESERVE // 2}
         self._append(transaction, spares.get(type(transaction[0]), self.reserve))
 
-    def _append(self, transaction: Sequence[ops.Op], spare: int) -> None:
+    def _append(self, transaction: Sequence[ops.LoggedOp], spare: int) -> None:
         with self._lock, storage_errors(self._files.path):
-            if self._owed:
-                self._write(self._owed, 0)
-                self._owed = []
+            if self._deferred:
+                self._write(self._deferred, 0)
+                self._deferred = []
             self._write(transaction, spare)
 
-    def append_or_owe(self, op: ops.Op) -> None:
-        """For what must not fail: the journal's records, which stay there meanwhile, and positions."""
+    def append_or_defer(self, op: ops.LoggedOp) -> None:
+        """Appends an operation now, or else as soon as there is room.
+
+        This is for what must not fail: positions, and the journal's records, which stay in the journal
+        meanwhile.
+        """
         with self._lock:
             try:
                 self._append([op], 0)
             except StorageError:
                 if isinstance(op, ops.Positions):
-                    self._owed = [owed for owed in self._owed if not _outdated_by(op, owed)]
-                self._owed.append(op)
+                    self._deferred = [
+                        deferred for deferred in self._deferred if not _outdated_by(op, deferred)
+                    ]
+                self._deferred.append(op)
 
-    def _write(self, transaction: Sequence[ops.Op], spare: int) -> None:
+    def _write(self, transaction: Sequence[ops.LoggedOp], spare: int) -> None:
         pieces = [piece for op in transaction for piece in _pieces(op)]
         if not pieces:
             return
-        file, at, echoes, trail = self._usable_file(), self._end, [], self._trail
+        file, at, vital, earlier_times = self._usable_file(), self._end, [], self._times
         try:
             for number, piece in enumerate(pieces, 1):
                 more = number < len(pieces)
                 payload = codec.encode(
-                    Frame(self.serial + number, self.synced, more, piece, trail.stretches())
+                    Frame(self.serial + number, self.synced, more, piece, earlier_times.time_ranges())
                 )
-                trail = trail.plus(piece)
+                earlier_times = earlier_times.plus(piece)
                 if isinstance(piece, _VITAL):
-                    echoes.append(payload)
+                    vital.append(payload)
                 at = self._put(file, at, [payload] * (1 + isinstance(piece, _VITAL)), spare)
-            while self._echo_due(at, spare):
-                at = self._put(file, at, [self._echoes.popleft()[1]], 0)
+            while self._third_copy_due(at, spare):
+                at = self._put(file, at, [self._third_copies.popleft()[1]], 0)
         except BaseException:
             self._undo(file)
             raise
-        self._trail = trail
-        self._echoes.extend((at + _ECHO_DISTANCE, payload) for payload in echoes)
+        self._times = earlier_times
+        self._third_copies.extend((at + _THIRD_COPY_DISTANCE, payload) for payload in vital)
         self.folds += any(isinstance(op, ops.Records | ops.Extend) for op in transaction)
         self.size, self._end, self.serial = self.size + at - self._end, at, self.serial + len(pieces)
 
-    def _echo_due(self, at: int, spare: int) -> bool:
-        """A vital frame's third copy goes far enough on that no one bad page takes all, if there is room."""
-        due, payload = self._echoes[0] if self._echoes else (at, b"")
+    def _third_copy_due(self, at: int, spare: int) -> bool:
+        """Returns whether a vital frame's third copy fits here, far enough on that one bad page cannot take
+        all three."""
+        due, payload = self._third_copies[0] if self._third_copies else (at, b"")
         return due < at and at + frames.OVERHEAD + len(payload) + spare <= self._allocated
 
     def _put(self, file: FileIO, at: int, payloads: list[bytes], spare: int) -> int:
@@ -189,15 +199,15 @@ class Log:
                 system.allocate(file, self._allocated, size)
                 self._allocated = size
 
-    def hold(self, reserve: int) -> None:
-        """Makes the reserve that large, or fails."""
+    def set_reserve(self, reserve: int) -> None:
+        """Allocates a reserve of that size, or raises."""
         with self._lock, storage_errors(self._files.path):
             self._append([], 0)
             self._allocate(self._usable_file(), self._end + reserve)
             self.reserve = reserve
 
     def sync(self) -> None:
-        """Appends go on meanwhile."""
+        """Syncs all that has been appended. Other threads may append meanwhile."""
         with self._sync_lock, storage_errors(self._files.path):
             with self._lock:
                 self._append([], 0)
@@ -219,11 +229,11 @@ class Log:
             for each in retired:
                 each.close()
 
-    def rotate(self) -> Mark:
+    def rotate(self) -> Rotation:
         """Starts the file that follows a checkpoint of the state as it is now."""
         with self._lock, self._files.creating(name := self._files.new_name("log")) as file:
             system.allocate(file, len(frames.HEADER), len(frames.HEADER) + self.reserve)
-            if self._owed:
+            if self._deferred:
                 self.usable = False  # the checkpoint will have them, and nothing may overtake it
             if self._file:
                 self._retired.append(self._file)
@@ -231,16 +241,19 @@ class Log:
                     system.truncate(self._file, self._end)
             self._file, self._end, self._new_file = file, len(frames.HEADER), True
             self._allocated, self._dirty_to = self._end + self.reserve, 0
-            self._echoes.clear()
-            self._trail = self._trail.in_new_file()
-            return Mark(name, self.serial, self.size, self.folds, tuple(self._owed), self.usable)
+            self._third_copies.clear()
+            self._times = self._times.in_new_file()
+            return Rotation(name, self.serial, self.size, self.folds, tuple(self._deferred), self.usable)
 
-    def checkpointed(self, mark: Mark) -> None:
-        """The checkpoint is on disk, with all that was logged or owed at the mark."""
+    def checkpointed(self, mark: Rotation) -> None:
+        """Notes that a checkpoint is on disk, with all that was logged or deferred at that rotation."""
         with self._sync_lock, self._lock:
             for file in self._retired:
                 file.close()
-            self._retired, self._owed = [], [op for op in self._owed if not any(op is o for o in mark.owed)]
+            self._retired, self._deferred = (
+                [],
+                [op for op in self._deferred if not any(op is o for o in mark.deferred)],
+            )
             self.size, self.folds = self.size - mark.size, self.folds - mark.folds
             self.synced, self.usable = max(self.synced, mark.serial), self.usable or not mark.usable
 

@@ -5,7 +5,7 @@ power cut any unsynced page may be missing, so the log ends at the first missing
 to have been synced, or is garbled rather than unwritten, it is damage, and the frames after it count.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count, groupby
 from typing import Any, NamedTuple
 
@@ -13,9 +13,10 @@ import attrs
 
 from thinghistory.core import ops
 from thinghistory.disk.encoding import codec
+from thinghistory.disk.encoding.schema import FrameAddress
 from thinghistory.disk.files import frames
 from thinghistory.disk.files.directory import Damage
-from thinghistory.disk.wal.frame_times import Stretch
+from thinghistory.disk.wal.frame_times import TimeRange
 
 _SECTOR = bytes(512)
 
@@ -24,12 +25,12 @@ class Frame(NamedTuple):
     serial: int
     synced: int  # the last serial that was known to be on disk
     more: bool  # whether the transaction goes on
-    op: ops.Op
-    trail: Sequence[Stretch] = ()  # format 1 has none
+    op: ops.LoggedOp
+    earlier_times: Sequence[TimeRange] = ()  # format 1 has none
 
 
 class _Gap(NamedTuple):
-    """Bytes that are no sound frame."""
+    """Bytes that are not a sound frame."""
 
     damage: Damage
     unwritten: bool  # whether it looks so
@@ -39,15 +40,16 @@ class _Gap(NamedTuple):
 @attrs.define
 class Replay:
     serial: int  # of the last frame that counts
-    transactions: list[list[ops.Op]] = attrs.Factory(list)
+    transactions: list[list[ops.LoggedOp]] = attrs.Factory(list)
     damage: list[Damage] = attrs.Factory(list)
-    missing: list[Stretch | None] = attrs.Factory(list)  # what is known of each run of damaged frames
+    missing: list[TimeRange | None] = attrs.Factory(list)  # what is known of each run of damaged frames
     clean: bool = False  # whether appending can go on at `end` in the last file
     end: int = len(frames.HEADER)
     size: int = 0
 
-    def ops(self) -> Iterator[ops.Op]:
-        """The pages of one `extend` come together again: its rows arrived in one go."""
+    def ops(self) -> Iterator[ops.LoggedOp]:
+        """Yields the operations, with the pieces of one `extend` joined again, since its rows arrived
+        together."""
         for transaction in self.transactions:
             for is_extend, group in groupby(transaction, lambda op: isinstance(op, ops.Extend)):
                 pieces: list[Any] = list(group)
@@ -56,10 +58,13 @@ class Replay:
 
 
 def replay(
-    logs: Mapping[str, bytes], after: int, makers: codec.Makers, skip: int = len(frames.HEADER)
+    logs: Mapping[str, bytes],
+    after: int,
+    opened: Callable[[FrameAddress], Any],
+    skip: int = len(frames.HEADER),
 ) -> Replay:
-    """The operations in these files, in order, that follow the serial `after`. The first `skip` bytes of each
-    are passed over."""
+    """Returns the operations in these files that follow the serial `after`. It skips the first `skip` bytes
+    of each."""
     result, found, gaps = Replay(after), dict[int, Frame](), list[_Gap]()
     synced = latest = after
     for name, data in logs.items():
@@ -68,7 +73,7 @@ def replay(
             gaps.append(_Gap(Damage(name, 0), len(data) < len(frames.HEADER) or not data[0], latest))
         for start, end, payload in frames.scan(data, skip):
             if payload is not None:
-                frame = Frame(*codec.decode(payload, makers))
+                frame = Frame(*codec.decode(payload, opened))
                 found.setdefault(frame.serial, frame)
                 result.end, result.size = end, result.size + end - start
                 synced, latest = max(synced, frame.synced), max(latest, frame.serial)
@@ -91,7 +96,7 @@ def replay(
 
 def _gather(result: Replay, found: dict[int, Frame], latest: int, sure: int) -> None:
     """Takes whole transactions, up to the first frame after `sure` that is missing."""
-    transaction: list[ops.Op] = []
+    transaction: list[ops.LoggedOp] = []
     first = result.serial + 1
     for serial in range(first, latest + 1):
         if frame := found.get(serial):
@@ -99,15 +104,16 @@ def _gather(result: Replay, found: dict[int, Frame], latest: int, sure: int) -> 
         elif serial > sure:
             break
         elif serial == first or serial - 1 in found:
-            result.missing.append(_stretch_from(serial, found))
+            result.missing.append(_range_from(serial, found))
         ends_transaction = not frame.more if frame else serial == sure
         if ends_transaction:
             result.transactions.append(transaction)
             result.serial, transaction = serial, []
 
 
-def _stretch_from(serial: int, found: dict[int, Frame]) -> Stretch | None:
-    """The first stretch in the next sound frame that reaches back to this missing one."""
+def _range_from(serial: int, found: dict[int, Frame]) -> TimeRange | None:
+    """Returns the times of a missing frame, from the next sound one: its first range that reaches back so
+    far."""
     witness = next(found[later] for later in count(serial) if later in found)
-    stretches = (Stretch(*each) for each in witness.trail)
-    return next((each for each in stretches if each.frames >= witness.serial - serial), None)
+    ranges = (TimeRange(*each) for each in witness.earlier_times)
+    return next((each for each in ranges if each.frames >= witness.serial - serial), None)

@@ -18,7 +18,7 @@ _OWN = ("_time", "thing")
 
 
 def sections(blocks: Iterator[TextBlock], names: list[str]) -> Iterator[tuple[list[str], TextBlock]]:
-    """The data rows, with the header that is above them: each table of an export may have its own."""
+    """Yields the data rows, with the header that is above them: each table of an export may have its own."""
     for block in blocks:
         data, line = block.data, block.line
         data = _ANNOTATION.sub(b"", data) if b"#" in data else data
@@ -32,7 +32,8 @@ def sections(blocks: Iterator[TextBlock], names: list[str]) -> Iterator[tuple[li
 
 
 def by_field(table: InputTable, options: ReadOptions) -> InputTable:
-    """`table` with a column for each `_field`, and the series key as `thing`. Others stay as they are."""
+    """Yields `table` with a column for each `_field`, and the series key as `thing`. Others stay as they
+    are."""
     if not table.first.columns.keys() >= _NEEDED:
         return table
     kept = [table.column(name, "--thing-column") for name in options.thing_column]
@@ -63,7 +64,8 @@ def _key_columns(chunk: Chunk) -> list[str]:
 
 
 def _series_keys(chunk: Chunk) -> pl.Series:
-    """Such as `air,host=a`, with the tags sorted and the escapes of line protocol."""
+    """Returns each row's series key, such as `air,host=a`: with the tags sorted, and the escapes of line
+    protocol."""
     parts = [chunk["_measurement"].cast(pl.String).str.replace_all("[ ,]", r"\${0}")]
     tags = {re.sub("([ ,=])", r"\\\1", name): name for name in _key_columns(chunk) if name != "_measurement"}
     for key in sorted(tags):

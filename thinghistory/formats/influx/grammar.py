@@ -34,7 +34,7 @@ PLAIN_POINT = (
 
 
 def fault(line: str) -> str:
-    """What is wrong with a line that is no point."""
+    """Returns what is wrong with a line that is no point."""
     line = line[:100_000]
     series = re.match(SERIES, line)
     if not series:
@@ -56,7 +56,8 @@ def fault(line: str) -> str:
 
 
 def sorted_series(series: str) -> str:
-    """A series key with its tags in the order of their keys. Escapes stay, so that no two keys merge."""
+    """Returns a series key with its tags in the order of their keys. Escapes stay, so that no two keys
+    merge."""
     if series.count(",") < 2:
         return series
     if "\\" not in series:

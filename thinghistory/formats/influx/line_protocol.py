@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.ingest.rows import Rows
+from thinghistory.core.time.instants import UNIT_NS
 from thinghistory.formats.influx import grammar
 from thinghistory.formats.pivot import Fields, codes, pivot
 from thinghistory.formats.table import greatest_size
-from thinghistory.formats.timestamps.epochs import LATEST_NS, UNIT_NS, counted_ns
+from thinghistory.formats.timestamps.epochs import LATEST_NS, counted_ns
 
 PRECISIONS = UNIT_NS | {"n": 1, "u": 10**3, "µ": 10**3, "m": 60 * 10**9, "h": 3600 * 10**9}
 
@@ -55,7 +56,7 @@ def refuse(lines: pl.Series, cause: str) -> NoReturn:
 
 
 def parse(data: bytes, precision: str | None = "ns", **options: Any) -> list[Rows]:
-    """What `read` gives, for `Recorder.extend`."""
+    """Returns what `read` gives, for `Recorder.extend`."""
     return read(data, precision, **options).tables()
 
 
@@ -67,10 +68,9 @@ def read(
     first_line: int = 1,
     on_bad_lines: OnBadLines = refuse,
 ) -> Points:
-    """`precision` is the unit of the timestamps; with `None` their size tells it. A point with no timestamp
-    gets `now_ns`, and is bad without it. A bad line raises `InvalidValueError` with its number and the
-    cause, unless `on_bad_lines` returns: then it is left out.
-    """
+    """Parses line protocol. `precision` is the unit of the timestamps; with `None` their size tells it. A
+    point with no timestamp gets `now_ns`, and is bad without it. A bad line raises `InvalidValueError` with
+    its number and the cause, unless `on_bad_lines` returns: then it is left out."""
     if precision is not None and precision not in PRECISIONS:
         raise InvalidValueError(f"precision must be one of ns, us, ms, s, m and h, not {precision!r:.60}")
     text, plain = _decode(data, first_line), b"\\" not in data and b'"' not in data
@@ -85,7 +85,7 @@ def read(
 
 
 def few_points(data: bytes, precision: str) -> list[Point] | None:
-    """The points, if each line is a `PLAIN_POINT`. All else, and so each error, is left to `read`."""
+    """Returns the points, if each line is a `PLAIN_POINT`. All else, and so each error, is left to `read`."""
     if not (unit := PRECISIONS.get(precision)):
         return None
     points = []
@@ -112,7 +112,8 @@ def _decode(data: bytes, first_line: int) -> str:
 
 
 def _tidy_points(text: str, first_line: int) -> pl.DataFrame | None:
-    """`_split_points` in half the time, for text as programs write it. It must have no quote or escape."""
+    """Does `_split_points` in half the time, for text as programs write it. It must have no quote or
+    escape."""
     if any(mark in text for mark in "#\t\r"):
         return None
     whole = pl.Series([text if text.endswith("\n") else text + "\n"])
@@ -150,7 +151,7 @@ def _checked(texts: pl.Series, line: pl.Expr) -> pl.DataFrame:
 
 
 def _split_points(lines: pl.DataFrame) -> pl.DataFrame:
-    """The series, fields and stamp of each line. Cutting is ten times quicker than capture groups."""
+    """Returns the series, fields and stamp of each line. Cutting is ten times quicker than capture groups."""
     text, rest = pl.col("text"), pl.col("rest")
     series = text.str.extract_all(f"^{grammar.SERIES}").list.first()
     bare = rest.str.strip_chars_end("-0123456789")
@@ -191,7 +192,7 @@ def _stamped(
 
 
 def _cells(points: pl.DataFrame, plain: bool, on_bad_lines: OnBadLines) -> Fields:
-    """Every field of every point. In `plain` text, no delimiter is escaped or quoted."""
+    """Returns every field of every point. In `plain` text, no delimiter is escaped or quoted."""
     lists = points["fields"].str.split(",") if plain else points["fields"].str.extract_all(grammar.FIELD)
     rows = np.repeat(np.arange(len(lists)), lists.list.len().to_numpy())
     fields = lists.explode(empty_as_null=False)
@@ -229,7 +230,7 @@ _READERS: list[Callable[[pl.Series], pl.Series]] = [
 
 
 def _typed(texts: pl.Series) -> Iterator[tuple[NDArray[np.intp], NDArray[Any]]]:
-    """For each type that occurs, the positions and the values. A number out of range is in none."""
+    """Yields the positions and the values of each type that occurs. A number out of range is in none."""
     positions = np.arange(len(texts))
     for read in _READERS:
         values = read(texts)

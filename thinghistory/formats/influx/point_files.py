@@ -18,7 +18,7 @@ _LINES_JUDGED = 20
 
 
 def is_line_protocol(start: str) -> bool:
-    """Whether half of the first lines of a text are points."""
+    """Returns whether half of the first lines of a text are points."""
     lines = [line.strip() for line in start.split("\n") if line.strip() and not line.startswith("#")]
     lines = lines[:_LINES_JUDGED]
     points = sum("=" in line and bool(re.fullmatch(grammar.POINT, line)) for line in lines)
@@ -26,7 +26,7 @@ def is_line_protocol(start: str) -> bool:
 
 
 def stamps_apart(lines: list[str]) -> list[list[str]]:
-    """Each line as a row of two cells, or of one if it has no timestamp."""
+    """Returns each line as a row of two cells, or of one if it has no timestamp."""
     return [re.split(r" (?=-?[0-9]+$)", line.strip()) for line in lines]
 
 
@@ -54,7 +54,7 @@ def read_points(
 
 
 def _whole_points(blocks: Iterator[TextBlock]) -> Iterator[TextBlock]:
-    """Blocks that do not end within a string that has line breaks."""
+    """Yields blocks that do not end within a string that has line breaks."""
     rest = TextBlock(b"", 1, 0)
     for block in blocks:
         text, line = rest.text + block.text, rest.line if rest.data else block.line

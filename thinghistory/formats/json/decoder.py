@@ -52,7 +52,7 @@ class Values:
             yield self._line, Unreadable("the file ends before its array does")
 
     def _object_lines(self) -> list[tuple[int, Any]]:
-        """The quick way, for a stretch of lines that each hold an object: one call decodes them all."""
+        """Decodes the next lines in one call, if each holds an object, and else returns nothing."""
         if self._line < self._careful_until:
             return []
         end = max(self._text.rfind("\n", self._at, self._at + _STRETCH), self._at)
@@ -84,7 +84,8 @@ class Values:
         self._at = to
 
     def _read_more(self) -> None:
-        """At least doubles what is unread, so that a large object is not parsed many times."""
+        """Reads on until the unparsed text has at least doubled, so that a large object is not parsed many
+        times."""
         pieces = [self._text[self._at :]]
         size = len(pieces[0])
         if size > MAX_OBJECT:

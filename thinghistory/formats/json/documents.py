@@ -13,7 +13,7 @@ _DEEPEST = 4
 
 
 def tables(node: Record, path: tuple[str, ...] = ()) -> Iterator[tuple[str, list[Any]]]:
-    """The rows of everything that may be a table, after its name."""
+    """Yields the rows of everything that may be a table, after its name."""
     if rows := _split(node) or _columns(node) or _by_time(node) or _labelled_columns(node):
         yield "/".join(path), rows
     elif len(path) < _DEEPEST:
@@ -25,7 +25,7 @@ def tables(node: Record, path: tuple[str, ...] = ()) -> Iterator[tuple[str, list
 
 
 def stated_offset(document: Record) -> dict[str, str]:
-    """Open-Meteo's offset, as the unit of the times."""
+    """Returns Open-Meteo's offset, as the unit of the times."""
     seconds = document.get("utc_offset_seconds")
     if type(seconds) is not int or not 0 < abs(seconds) < 86_400:
         return {}
@@ -37,7 +37,7 @@ def _is_column(value: Any) -> bool:
 
 
 def _split(node: Record) -> list[Record]:
-    """`{"columns": ["time", "v"], "data": [[..., 1]]}`, as pandas' "split" and InfluxDB's queries give."""
+    """Reads `{"columns": ["time", "v"], "data": [[..., 1]]}`, from pandas' "split" and InfluxDB's queries."""
     body = node.get("data") or node.get("values")
     if not _is_column(node.get("columns")) or not isinstance(body, list):
         return []
@@ -48,7 +48,7 @@ def _split(node: Record) -> list[Record]:
 
 
 def _columns(node: Record) -> list[Record]:
-    """`{"time": [...], "v": [1]}`"""
+    """Reads `{"time": [...], "v": [1]}`."""
     columns = {name: each for name, each in node.items() if _is_column(each)}
     if len(columns) < 2 or len(set(map(len, columns.values()))) > 1:
         return []
@@ -56,7 +56,7 @@ def _columns(node: Record) -> list[Record]:
 
 
 def _by_time(node: Record) -> list[Record]:
-    """`{"2024-05-01": {"v": 1}}` or `{"2024-05-01": 1}`"""
+    """Reads `{"2024-05-01": {"v": 1}}` or `{"2024-05-01": 1}`."""
     if not node or not all(map(is_time, node)):
         return []
     rows = [each if isinstance(each, dict) else {"value": each} for each in node.values()]
@@ -64,7 +64,7 @@ def _by_time(node: Record) -> list[Record]:
 
 
 def _labelled_columns(node: Record) -> list[Record]:
-    """`{"v": {"2024-05-01": 1}}` or `{"time": {"0": ...}, "v": {"0": 1}}`, as pandas' "columns" gives."""
+    """Reads `{"v": {"2024-05-01": 1}}` or `{"time": {"0": ...}, "v": {"0": 1}}`, from pandas' "columns"."""
     if not all(isinstance(each, dict) for each in node.values()):
         return []
     labels = list(dict.fromkeys(chain.from_iterable(node.values())))
@@ -74,7 +74,7 @@ def _labelled_columns(node: Record) -> list[Record]:
 
 
 def _labelled(labels: list[Any], rows: list[Record]) -> list[Record]:
-    """The rows, with their labels if those are times."""
+    """Returns the rows, with their labels if those are times."""
     if not is_time(str(labels[0])):
         return rows
     return [{"time": label} | row for label, row in zip(labels, rows, strict=False)]

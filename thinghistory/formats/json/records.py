@@ -10,6 +10,7 @@ from thinghistory.core.errors import InvalidValueError
 from thinghistory.formats.json import documents, uniform_lines
 from thinghistory.formats.json.decoder import Unreadable, Values
 from thinghistory.formats.json.documents import Record
+from thinghistory.formats.json.flatten import flattened
 from thinghistory.formats.last_line import LastLine
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.source import Source
@@ -28,7 +29,6 @@ Numbered = Iterator[tuple[int, Any]]  # values, each after its line or its count
 _SAMPLED = 500
 _CELLS_PER_CHUNK = 500_000
 _NESTED = frozenset({dict, list})
-_MAX_DEPTH = 64
 _ENTRY_FIELDS = frozenset({"sequence", "end", "initial", "revised", "partial", "node", "values"})
 _STATE_FIELDS = frozenset({"entity_id", "state", "last_changed"})
 
@@ -63,7 +63,7 @@ def read_table(source: Source, options: ReadOptions, last_line: LastLine) -> Inp
 
 
 def _whole_lines(values: Values, first_line: int, source: Source, last_line: LastLine) -> Numbered:
-    """The values from `first_line` on, without a last line that is left for the next import."""
+    """Yields the values from `first_line` on, without a last line that is left for the next import."""
     for line, value in values:
         cut = isinstance(value, Unreadable) and 1 < line == source.unended_line
         if line >= first_line and not (cut and last_line.leaves_out(line, cut=True)):
@@ -71,7 +71,7 @@ def _whole_lines(values: Values, first_line: int, source: Source, last_line: Las
 
 
 def _with_entities(states: Numbered) -> Numbered:
-    """Home Assistant's minimal history names an entity in its first state only."""
+    """Fills in `entity_id`, which Home Assistant's minimal history gives in an entity's first state only."""
     entity = None
     for line, state in states:
         if isinstance(state, dict):
@@ -92,34 +92,18 @@ def _holds_time(row: Any) -> bool:
     return type(row) in _NESTED and any(is_time(str(cell)) for cell in _flat(row).values())
 
 
-def _flat(nested: Record | list[Any], prefix: str = "", depth: int = 0) -> Record:
-    if depth > _MAX_DEPTH:
-        raise InvalidValueError(f"a value is nested deeper than the limit of {_MAX_DEPTH} levels")
-    if isinstance(nested, list):
-        nested = {str(at) if prefix else f"column {at + 1}": each for at, each in enumerate(nested)}
-    elif not prefix and "thing" in nested and isinstance(values := nested.get("values"), dict):
-        outer = {name: each for name, each in nested.items() if name not in _ENTRY_FIELDS}
-        nested = outer | {f"values/{name}" if name in outer else name: each for name, each in values.items()}
-    flat: Record = {}
-    for name, value in nested.items():
-        if type(value) in _NESTED:
-            inner = _flat(value, f"{prefix}{name}/", depth + 1)
-            if not flat.keys().isdisjoint(inner):
-                raise _named_twice(next(each for each in inner if each in flat))
-            flat |= inner
-        elif (name := prefix + name) in flat:
-            raise _named_twice(name)
-        else:
-            flat[name] = value
-    return flat
-
-
-def _named_twice(name: str) -> InvalidValueError:
-    return InvalidValueError(f"a field and a nested one would both be named {name!r:.80}; rename one")
+def _flat(row: Record | list[Any]) -> Record:
+    """Returns a row's named values. A list's items are numbered, and an exported entry is unpacked."""
+    if isinstance(row, list):
+        row = {f"column {at}": each for at, each in enumerate(row, 1)}
+    elif "thing" in row and isinstance(values := row.get("values"), dict):
+        outer = {name: each for name, each in row.items() if name not in _ENTRY_FIELDS}
+        row = outer | {f"values/{name}" if name in outer else name: each for name, each in values.items()}
+    return flattened(row)
 
 
 def _chunks(numbered: Numbered, values: Values | None, things: set[str]) -> Iterator[Chunk]:
-    """`things` are the columns that name things, in lower case."""
+    """Yields the values as chunks of a table. `things` are the columns that name things, in lower case."""
     while True:
         lines, records, broken = [], [], []
         names: Record = {}
@@ -148,7 +132,7 @@ def _chunks(numbered: Numbered, values: Values | None, things: set[str]) -> Iter
 
 
 def _column(cells: list[Any], *, of_things: bool) -> pl.Series:
-    """A column of one type keeps it. A mixed one becomes text, which is read cell by cell as in CSV."""
+    """Builds a column. One type is kept; a mix becomes text, which is read cell by cell as in CSV."""
     kinds = set(map(type, cells)) - {type(None)}
     if kinds == {float}:
         return pl.Series(cells, dtype=pl.Float64)

@@ -33,7 +33,8 @@ _TYPES: dict[frozenset[type], Any] = {
 def uniform_chunks(
     source: Source, sample: Sequence[Any], thing_columns: Sequence[str]
 ) -> Generator[Chunk, None, int | None]:
-    """The first blocks, as far as their lines are like `sample`. Returns the first line left, if any is."""
+    """Yields the first blocks, as far as their lines are like `sample`, and returns the first line left, if
+    any."""
     if (schema := _schema(sample)) is None:
         return 1
     floats = {name.casefold() for name, kind in schema.items() if kind == pl.Float64}
@@ -65,5 +66,5 @@ def _schema(sample: Sequence[Any]) -> dict[str, Any] | None:
 
 
 def _is_plain(name: str) -> bool:
-    """Whether a key is written as it is, and means nothing special to Polars."""
+    """Returns whether a key is written as it is, and means nothing special to Polars."""
     return bool(re.fullmatch(r'[^"\\^*]+', name)) and name.isprintable() and name == clean_name(name)

@@ -22,7 +22,7 @@ _JUDGED_ROWS = 2000
 
 
 def shown_mark(cells: pl.Series) -> str | None:
-    """The decimal mark of most of the cells that can be read in one way only."""
+    """Returns the decimal mark of most of the cells that can be read in one way only."""
     if cells.dtype != pl.String:
         return None
     text = pl.first().str.strip_chars()
@@ -50,7 +50,8 @@ class Numerals:
         self._assumed_point: dict[str, pl.Series] = {}
 
     def note_doubtful_points(self, read: Iterable[str]) -> None:
-        """Where semicolons or tabs part the cells, a point as in 1.234 often marks thousands."""
+        """Notes the columns with numbers such as 1.234, where the point often marks thousands in a file with
+        semicolons or tabs."""
         if self._decimal or self._table.separator not in (";", "\t") or self._file_mark:
             return
         samples = {name: self._table.first[name].head(_JUDGED_ROWS) for name in read}
@@ -68,7 +69,7 @@ class Numerals:
                 return
 
     def plain(self, name: str, cells: pl.Series) -> tuple[pl.Series, pl.Series] | None:
-        """The quick way, for cells that are all bare numbers: them with decimal points, and as floats."""
+        """Returns cells that are all bare numbers as text with decimal points and as floats; else None."""
         mark = self._decimal or self._marks.get(name) or self._file_mark
         if mark == "comma":
             if cells.str.contains(".", literal=True).any():
@@ -82,7 +83,8 @@ class Numerals:
         return cells, numbers
 
     def floats(self) -> Floats:
-        """The columns whose first cells are bare fractions with the file's mark. That settles their own."""
+        """Returns the columns whose first cells are bare fractions with the file's mark. That settles their
+        own."""
         mark = self._decimal or self._file_mark or "point"
         samples = {name: self._table.first[name].head(_JUDGED_ROWS) for name in self._names}
         names = {name for name, cells in samples.items() if _are_bare_fractions(cells, mark)}
@@ -90,7 +92,7 @@ class Numerals:
         return Floats(names, decimal_comma=mark == "comma")
 
     def respelled(self, name: str, texts: pl.Series) -> pl.Series:
-        """Clean `texts` with each number written as programs write it."""
+        """Returns the cleaned `texts` with each number written as programs write it."""
         texts = self._without_unit(name, texts.str.replace_many(_LOOKALIKES))
         spaced = texts.str.contains(_SPACED).fill_null(False)
         texts = texts.str.replace_all(r"[^-+.,0-9]", "").zip_with(spaced, texts)
@@ -130,7 +132,8 @@ class Numerals:
         self._marks[name] = mark
 
     def _refuse_lone_mark(self, name: str, doubtful: pl.Series) -> None:
-        """One stray -999.9 among decimal commas would be enough to make thousands of a column's 1,234."""
+        """Refuses to let one cell settle the decimal mark: a stray -999.9 among decimal commas would turn
+        1,234 into thousands."""
         other, sign = ("comma", ",") if self._marks[name] == "point" else ("point", ".")
         thousands = doubtful.filter(doubtful.str.contains(sign, literal=True))
         if self._decimal or thousands.is_empty():

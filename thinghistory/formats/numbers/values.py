@@ -34,13 +34,14 @@ class ValueReader:
         self._words: dict[str, tuple[int, str]] = {}
 
     def float_columns(self) -> Floats:
-        """The columns that start with bare decimal fractions. Their later whole numbers are floats too."""
+        """Returns the columns that start with bare decimal fractions. Their later whole numbers are floats
+        too."""
         floats = self._numerals.floats()
         self._fractional.update(floats.names)
         return floats
 
     def values(self, name: str, cells: pl.Series) -> NDArray[Any] | None:
-        """The column for `Rows`, or `None` if it has no value."""
+        """Returns the column for `Rows`, or `None` if it has no value."""
         if cells.null_count() == len(cells):
             return None
         read = self._from_text if cells.dtype == pl.String else self._from_typed
@@ -86,7 +87,8 @@ class ValueReader:
         return values[index], None if empty is None else empty[index]
 
     def _exact(self, name: str, texts: pl.Series, numbers: pl.Series) -> pl.Series | None:
-        """Whole numbers until the column has had a fraction. `None` if floats would lose digits."""
+        """Returns the numbers as ints until the column has had a fraction, or None if floats would lose
+        digits."""
         if name not in self._fractional:
             whole = texts.cast(pl.Int64, strict=False)
             if whole.null_count() == numbers.null_count():
@@ -97,7 +99,7 @@ class ValueReader:
         return numbers
 
     def _each(self, name: str, texts: pl.Series, counts: NDArray[np.intp]) -> Column:
-        """The values of distinct `texts`, which occur `counts` times."""
+        """Returns the values of distinct `texts`, which occur `counts` times."""
         if self._missing_texts:
             texts = texts.set(texts.is_in(self._missing_texts).fill_null(False), None)
         respelled = self._numerals.respelled(name, texts)
@@ -157,7 +159,8 @@ class ValueReader:
 
 
 def _too_long(texts: pl.Series, numbers: pl.Series) -> pl.Series:
-    """Where a whole number has more digits than a float holds, or a code such as 12E345 would be infinite."""
+    """Marks the whole numbers with more digits than a float holds, and codes such as 12E345 that would be
+    infinite."""
     whole = (numbers.abs() >= EXACT_FLOATS) & texts.str.contains(r"^[+-]?[0-9]+$")
     return (whole | (numbers.is_infinite() & texts.str.contains("[0-9]"))).fill_null(False)
 

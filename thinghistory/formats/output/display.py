@@ -10,17 +10,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
 from typing import Any, NamedTuple
 
-from rich.cells import cell_len
-
+from thinghistory.core import aggregates
 from thinghistory.core.entries.batch import HistoryBatch, HistoryEntry
 from thinghistory.core.messages import printable
-from thinghistory.core.parameters import SUFFIXES
 from thinghistory.core.time.instants import to_text
+from thinghistory.formats.output.text_table import text_table
 from thinghistory.formats.output.writing import as_text, property_of
 
 _CELLS_PER_PAGE = 300_000
 _LONGEST_TEXT = 60
-_ORDER = [*SUFFIXES.values(), ""]
 
 
 class _Section(NamedTuple):
@@ -30,7 +28,7 @@ class _Section(NamedTuple):
 
 
 def tables(batches: Iterable[HistoryBatch]) -> Iterator[str]:
-    """The text, a table at a time. A long result comes in pages, each with its own tables."""
+    """Yields the text, a table at a time. A long result comes in pages, each with its own tables."""
     gap = ""
     for page, zone in _pages(batches):
         windowed = any(entry.end_ns > entry.time_ns for entry in page)
@@ -41,7 +39,8 @@ def tables(batches: Iterable[HistoryBatch]) -> Iterator[str]:
         heading = f"time ({zone})"
         for thing in sorted(things):
             for title, header, rows in (_windows if windowed else _updates)(things[thing], times):
-                yield f"{gap}{printable(thing + title)}\n{_aligned([heading, *header], rows)}"
+                table = text_table([[heading, *header], *rows], right=range(1, len(header) + 1))
+                yield f"{gap}{printable(thing + title)}\n{table}"
                 gap = "\n"
 
 
@@ -61,7 +60,8 @@ def _pages(batches: Iterable[HistoryBatch]) -> Iterator[tuple[list[HistoryEntry]
 
 
 def _times(times: Sequence[int], zone: tzinfo) -> dict[int, str]:
-    """As short as tells them apart: no zeros at the end, and an offset only if the clock repeats itself."""
+    """Formats times as briefly as tells them apart: with no trailing zeros, and an offset only in a repeated
+    hour."""
     parts = [re.split(r"(?=Z$|[+-]\d\d:\d\d$)", to_text(time, zone).replace("T", " ")) for time in times]
     clocks = [clock for clock, _ in parts]
     for zeros in (" 00:00:00", ":00"):
@@ -87,7 +87,9 @@ def _windows(entries: list[HistoryEntry], times: dict[int, str]) -> Iterator[_Se
     for key in dict.fromkeys(key for entry in entries for key in entry.values):
         properties[property_of(key)].append(key)
     for name, keys in properties.items():
-        keys.sort(key=lambda key: _ORDER.index(key.removeprefix(name)))
+        keys.sort(
+            key=lambda key: aggregates.rank(found) if (found := aggregates.of_key(key)) else (math.inf,)
+        )
         own = [entry for entry in entries if any(key in entry.values for key in keys)]
         columns = [
             [times[entry.time_ns] for entry in own],
@@ -107,7 +109,8 @@ def _exact(value: Any) -> str:
 
 
 def _rounded(values: list[Any]) -> list[str | None]:
-    """A column's floats with the same decimals: as few as are exact, or enough for six digits of most."""
+    """Returns a column's floats with the same decimals: as few as are exact, or enough for six digits of
+    most."""
     sizes = sorted(abs(each) for each in values if type(each) is float and each and math.isfinite(each))
     typical = sizes[len(sizes) // 2] if sizes else 1.0
     most = max(5 - int(f"{typical:e}".partition("e")[2]), 2)
@@ -120,15 +123,3 @@ def _rounded(values: list[Any]) -> list[str | None]:
         return f"{value:.{decimals}f}" if plain else f"{value:.6g}"
 
     return list(map(shown, values))
-
-
-def _aligned(header: list[str], rows: list[list[Any]]) -> str:
-    """Times to the left, and the rest to the right. Rich's tables take a millisecond a row."""
-    columns = []
-    for place, column in enumerate(zip(map(printable, header), *rows, strict=True)):
-        cells = [cell or "" for cell in column]
-        widths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
-        widest = max(widths)
-        pads = (" " * (widest - width) for width in widths)
-        columns.append([pad + cell if place else cell + pad for cell, pad in zip(cells, pads, strict=True)])
-    return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))

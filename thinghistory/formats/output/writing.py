@@ -18,8 +18,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from thinghistory.core import aggregates
 from thinghistory.core.entries.batch import HistoryBatch, jsonable
-from thinghistory.core.parameters import SUFFIXES
 from thinghistory.core.time.instants import to_texts
 from thinghistory.formats.table import EXACT_FLOATS, greatest_size
 
@@ -32,7 +32,7 @@ Columns = dict[str, pl.Series]
 
 
 def csv_pieces(batches: Iterable[HistoryBatch]) -> Iterator[str]:
-    """Any number of batches under one header, in flat memory."""
+    """Yields CSV text for any number of batches under one header, in flat memory."""
     with _spooled(batches, _csv_columns) as (names, paths):
         yield _csv_header(list(names))
         for path in paths:
@@ -43,7 +43,8 @@ def csv_pieces(batches: Iterable[HistoryBatch]) -> Iterator[str]:
 
 
 def write_parquet(batches: Iterable[HistoryBatch], file: IO[bytes]) -> None:
-    """A key with both whole numbers and fractions is a column of floats if they fit. Other mixes are text."""
+    """Writes the batches as Parquet. A key with both whole numbers and fractions is a column of floats if
+    they fit. Other mixes are text."""
     kinds: defaultdict[str, set[pl.DataType]] = defaultdict(set)
     unlike_floats: set[str] = set()
 
@@ -67,7 +68,7 @@ def write_parquet(batches: Iterable[HistoryBatch], file: IO[bytes]) -> None:
 
 
 def pieces(batches: Iterable[HistoryBatch]) -> Iterator[tuple[HistoryBatch, Arrays]]:
-    """Slices with their `to_numpy()`, which stays small also where things have few keys in common."""
+    """Yields slices with their `to_numpy()`, which stays small also where things have few keys in common."""
     step = 500
     for batch in batches:
         start = 0
@@ -79,16 +80,16 @@ def pieces(batches: Iterable[HistoryBatch]) -> Iterator[tuple[HistoryBatch, Arra
 
 
 def property_of(key: str) -> str:
-    """The property of a key such as `temp.Avg`."""
-    name, point, ending = key.rpartition(".")
-    return name if point + ending in SUFFIXES.values() else key
+    """Returns the property of a key such as `temp.Avg`."""
+    return key.removesuffix(found.suffix) if (found := aggregates.of_key(key)) else key
 
 
 @contextmanager
 def _spooled(
     batches: Iterable[HistoryBatch], convert: Callable[[HistoryBatch, Arrays], Columns]
 ) -> Iterator[tuple[dict[str, str], list[Path]]]:
-    """The batches as files, since the last may bring a new key; and each column's name within those files."""
+    """Writes the batches to temporary files, since the last may bring a new key. Yields the columns' names
+    there, and the paths."""
     names: dict[str, str] = {}
     paths: list[Path] = []
     with tempfile.TemporaryDirectory(prefix="thinghistory-") as directory:
@@ -104,7 +105,8 @@ def _spooled(
 
 
 def _ordered(names: list[str]) -> list[str]:
-    """An entry's own columns, and then each property with its aggregates: `[time]` with `time.Avg`."""
+    """Returns an entry's own columns, and then each property with its aggregates: `[time]` with
+    `time.Avg`."""
     groups: dict[str, list[str]] = {}
     for name in names:
         if name not in _OWN_COLUMNS:
@@ -145,7 +147,8 @@ def _typed_columns(batch: HistoryBatch, arrays: Arrays) -> Columns:
 
 
 def _series(cells: NDArray[Any], text: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """`text` is applied to the cells that are text, and not to a number that stands among them."""
+    """Converts a column for Polars. `text` is applied to the cells that are text, and not to a number that
+    stands among them."""
     if cells.dtype != object:
         series = pl.Series(np.asarray(cells))
         return series.set(pl.Series(np.ma.getmaskarray(cells)), None) if hasattr(cells, "mask") else series
@@ -162,7 +165,7 @@ def _series(cells: NDArray[Any], text: Callable[[pl.Series], pl.Series]) -> pl.S
 
 
 def as_text(value: Any) -> str:
-    """Text is itself, bytes are base64, and the rest is JSON."""
+    """Returns text as it is, bytes as base64, and anything else as JSON."""
     if type(value) in (int, float):
         return repr(value)
     plain = jsonable(value)

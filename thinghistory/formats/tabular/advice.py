@@ -21,7 +21,7 @@ _SOURCES = (
 
 
 def thing_column(columns: Mapping[str, pl.Series], times: pl.Series) -> str | None:
-    """A column that tells things apart, in a file with a row for each sensor."""
+    """Returns a column that tells things apart, in a file with a row for each sensor."""
     texts = {name: cells for name, cells in islice(columns.items(), _COLUMNS) if not cells.dtype.is_nested()}
     labels = {name: cells for name, cells in texts.items() if _may_label(cells)}
     signs = (
@@ -33,7 +33,7 @@ def thing_column(columns: Mapping[str, pl.Series], times: pl.Series) -> str | No
 
 
 def _may_label(cells: pl.Series) -> bool:
-    """Whether a column has a few texts or whole numbers, each in several rows."""
+    """Returns whether a column has a few texts or whole numbers, each in several rows."""
     if len(cells) < 4 or (cells.dtype != pl.String and not cells.dtype.is_integer()):
         return False
     if any(cell is None or _FRACTION.match(str(cell)) for cell in cells.head(50).to_list()):
@@ -42,7 +42,8 @@ def _may_label(cells: pl.Series) -> bool:
 
 
 def _is_so_named(name: str, cells: pl.Series) -> bool:
-    """`sensor` may also head a sensor's readings, but `sensor_id` does not."""
+    """Returns whether a column's name says that it names things. `sensor_id` does, but `sensor` may head
+    readings."""
     found, labels = words(name), set(_LABELS.split())
     if not found or found - labels - set(_SOURCES.split()):
         return False
@@ -50,7 +51,7 @@ def _is_so_named(name: str, cells: pl.Series) -> bool:
 
 
 def _restarts_time(cells: pl.Series, times: pl.Series) -> bool:
-    """Whether the rows are sorted by this column, and then by time."""
+    """Returns whether the rows are sorted by this column, and then by time."""
     back = (times.diff() < 0).arg_true()
     if not 0 < len(back) <= len(times) // 3:
         return False
@@ -58,7 +59,7 @@ def _restarts_time(cells: pl.Series, times: pl.Series) -> bool:
 
 
 def _takes_turns(name: str, columns: Mapping[str, pl.Series]) -> bool:
-    """Whether it changes in most rows, and other numbers are far steadier for each of its values."""
+    """Returns whether it changes in most rows, and other numbers are far steadier for each of its values."""
     cells = columns[name].head(_ROWS // 10)
     if len(cells) < 8 or (cells != cells.shift()).sum() * 5 < len(cells) * 2:
         return False
@@ -96,7 +97,8 @@ def _parts_equal_times(columns: Mapping[str, pl.Series], times: pl.Series) -> st
 
 
 def zone(heading: str, columns: Mapping[str, pl.Series], preamble: Iterable[tuple[str, ...]]) -> str | None:
-    """A zone that is half named in the `heading` of the times, or named above it or in a column of zones."""
+    """Returns a zone that is half named in the `heading` of the times, or named above it or in a column of
+    zones."""
     own = (cells.head(1) for name, cells in columns.items() if words(name) & _ZONE_WORDS)
     texts = (cell for cell in chain(*sorted(preamble), *own) if isinstance(cell, str))
     return unsigned_offset_in(heading) or next(filter(names_zone, texts), None)

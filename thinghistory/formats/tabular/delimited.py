@@ -66,7 +66,7 @@ def read_table(source: Source, last_line: LastLine) -> InputTable:
 
 
 def _first_lines(source: Source) -> list[str]:
-    """Fewer of them if they are long."""
+    """Returns the first lines, and fewer of them if they are long."""
     every = (line.decode() for block in source.blocks() for line in io.BytesIO(block.data))
     lines = list(islice(every, SAMPLE_ROWS))
     sizes = np.cumsum([len(line) for line in lines])
@@ -74,7 +74,7 @@ def _first_lines(source: Source) -> list[str]:
 
 
 def _separator(lines: list[str]) -> str:
-    """The separator that sets the most times apart.
+    """Returns the separator that sets the most times apart.
 
     `csv.Sniffer` fails on padded cells, on R's short header, and where a single row has a cell too many.
     """
@@ -90,14 +90,14 @@ def _separator(lines: list[str]) -> str:
 
 
 def _has_columns(lines: list[str]) -> bool:
-    """Whether a separator is in the first line and most others."""
+    """Returns whether a separator is in the first line and most others."""
     return any(
         each in lines[0] and sum(each in line for line in lines) * 2 > len(lines) for each in _SEPARATORS
     )
 
 
 def _reader(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row, after the count of the lines before it."""
+    """Yields each row with the count of the lines before it."""
     if separator == " ":
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -131,7 +131,8 @@ def _chunks(blocks: Iterator[TextBlock], separator: str, names: list[str], float
 
 
 def _cut_regular(data: bytes, separator: str, names: list[str], floats: Floats) -> pl.DataFrame | None:
-    """The columns of `floats` are floats if that loses nothing. Otherwise all are text."""
+    """Parses regular CSV with Polars, or returns None. The columns of `floats` are floats if that loses
+    nothing."""
     quote = '"' if b'"' in data else None  # without one, Polars is a tenth quicker
     if separator == " " or (quote and not _quotes_are_regular(data, separator)):
         return None
@@ -149,14 +150,15 @@ def _cut_regular(data: bytes, separator: str, names: list[str], floats: Floats) 
 
 
 def _has_points_in_floats(data: bytes, frame: pl.DataFrame) -> bool:
-    """Among decimal commas, Polars reads 1.234 as a fraction, where it is thousands."""
+    """Returns whether a float had a point. Among decimal commas that marks thousands, but Polars reads a
+    fraction."""
     texts = (cells for cells in frame if cells.dtype == pl.String)
     points = count_byte(data, ".")
     return points > 0 and points > sum(cells.str.count_matches(".", literal=True).sum() for cells in texts)
 
 
 def _quotes_are_regular(data: bytes, separator: str) -> bool:
-    """Whether quotes enclose whole cells, each within one line. `data` ends with a line end."""
+    """Returns whether quotes enclose whole cells, each within one line. `data` ends with a line end."""
     codes = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(codes == ord('"'))
     edges = np.zeros(256, bool)
@@ -203,7 +205,7 @@ def _cut_irregular(block: TextBlock, later: Iterator[TextBlock], separator: str,
 
 
 def _swallows_rows(row: list[str], separator: str, width: int) -> bool:
-    """Whether a cell holds what looks like a later row, as when a line was cut off within quotes."""
+    """Returns whether a cell holds what looks like a later row, as when a line was cut off within quotes."""
     return any(
         line.count(separator) >= width - 1
         and any(is_time(cell.strip(' "')) for cell in line.split(separator))

@@ -61,14 +61,15 @@ def is_number(cell: str) -> bool:
 
 
 def is_comment(cell: str) -> bool:
-    """Whether a row's first cell makes it a comment. A spreadsheet's `#N/A` and a name like `#1` do not."""
+    """Returns whether a row's first cell makes it a comment. A spreadsheet's `#N/A` and a name like `#1` do
+    not."""
     if not cell.startswith("#") or _NUMBERED.match(cell):
         return False
     return cell in ("#", "##") or not _FAILED_READING.fullmatch(cell)
 
 
 def marked_rows(rows: Sequence[Row], is_mark: Callable[[str], bool]) -> Marks:
-    """The column in which `is_mark` holds most often, and the first rows where it does."""
+    """Returns the column in which `is_mark` holds most often, and the first rows where it does."""
     marks = (
         (number, columns)
         for number, row in enumerate(rows)
@@ -84,7 +85,7 @@ def marked_rows(rows: Sequence[Row], is_mark: Callable[[str], bool]) -> Marks:
 
 
 def find_layout(rows: Sequence[Row]) -> HeaderLayout:
-    """`rows` are the first rows, their cells stripped."""
+    """Finds the header and the first data row among the first `rows`, whose cells are stripped."""
     check_width(max(map(len, rows), default=0))
     column, marked = marked_rows(rows, is_time)
     if len(marked) == 1 and _times_run_across(rows[marked[0] :], column):
@@ -115,7 +116,7 @@ def find_layout(rows: Sequence[Row]) -> HeaderLayout:
 
 
 def _times_run_across(rows: Sequence[Row], column: int) -> bool:
-    """Whether the first of `rows` has times from `column` on, each above a number."""
+    """Returns whether the first of `rows` has times from `column` on, each above a number."""
     times, below = rows[0][column:], rows[1][column:] if len(rows) > 1 else []
     return len(times) == len(below) > 1 and all(map(is_time, times)) and all(map(is_number, below))
 
@@ -140,7 +141,7 @@ def _without_titles(rows: Sequence[Row], marked: list[int], column: int) -> list
 
 
 def _merit(row: Row, column: int) -> tuple[int, int]:
-    """How much a row looks like a header. It is all words, and has a name for the time."""
+    """Scores how much a row looks like a header: all words, with a name for the time."""
     filled = [cell for cell in row if cell]
     if len(filled) < 2 or column >= len(row) or any(is_number(cell) or is_time(cell) for cell in filled):
         return 0, 0
@@ -148,7 +149,8 @@ def _merit(row: Row, column: int) -> tuple[int, int]:
 
 
 def _header_row(above: Sequence[Row], used: set[int], column: int) -> int | None:
-    """`used` are the columns that have data, and `column` is that of the times."""
+    """Returns the number of the header's row, if there is one. `used` are the columns that have data, and
+    `column` is that of the times."""
     candidates = (number for number, row in enumerate(above) if _may_be_header(row, above, used, column))
     return max(candidates, key=lambda number: _rank(above[number], number, used, column), default=None)
 
@@ -162,7 +164,7 @@ def _may_be_header(row: Row, above: Sequence[Row], used: set[int], column: int) 
 
 
 def _rank(row: Row, number: int, used: set[int], column: int) -> tuple[int, ...]:
-    """The signs that row `number` is the header, from the strongest to the weakest."""
+    """Returns the signs that row `number` is the header, from the strongest to the weakest."""
     names = [cell for at, cell in enumerate(row) if at in used and at != column and cell]
     names_time = is_time_name(_cell(row, column))
     units = 0 if names_time else sum(bool(_UNIT.fullmatch(cell)) for cell in row)
@@ -184,7 +186,7 @@ def _cell(row: Row, column: int) -> str:
 
 
 def _aligned(header: Row, data: Sequence[Row], column: int) -> list[str]:
-    """The names by column. R writes none above its first column, so that its header is one short."""
+    """Returns the names by column. R writes none above its first column, so that its header is one short."""
     names = [header[0].lstrip("# ") or header[0], *header[1:]]
     if max(map(len, data)) != len(names) + 1:
         return names
@@ -203,7 +205,7 @@ def _names_time(name: str) -> bool:
 
 
 def _is_data(row: Row, model: Row, column: int) -> bool:
-    """Whether a row above the first readable time is like `model`, and so no row of units."""
+    """Returns whether a row above the first readable time is like `model`, and so no row of units."""
     if len(row) == len(model) and is_time(row[column]):  # it starts like a comment, as a thing's name may
         return True
     pairs = [pair for at, pair in enumerate(zip(row, model, strict=False)) if at != column and all(pair)]

@@ -6,8 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.time.instants import UNIT_NS
 from thinghistory.formats.table import Chunk, InputTable, check_width, distinct_names
-from thinghistory.formats.timestamps.epochs import UNIT_NS
 
 _CELLS_PER_CHUNK = 2_000_000
 _PANDAS_INDEX = "__index_level_0__"

@@ -48,7 +48,7 @@ class TableReader:
         self.zone = self._stamps.header_zone
 
     def __iter__(self) -> Iterator[tuple[Rows, float]]:
-        """Each table of rows, with the share of the file that has been read."""
+        """Yields each table of rows, with the share of the file that has been read."""
         repeated = RepeatedHours(self._things)
         for number, chunk in enumerate(prefetched(self._chunks())):
             if chunk.broken:
@@ -82,7 +82,7 @@ class TableReader:
         return chunk.filter(~lacking), times.filter(~lacking)
 
     def _data_rows(self, chunk: Chunk, rows: pl.Series) -> list[int]:
-        """Those of `rows` that are not blank, a comment, a remark or the header again.
+        """Returns those of `rows` that are not blank, a comment, a remark or the header again.
 
         Another header is never skipped as a bad row: the values below it would get the wrong names.
         """
@@ -170,7 +170,7 @@ class TableReader:
 
 
 def _is_remark(cells: tuple[str | None, ...]) -> bool:
-    """Whether a line of text is a comment, or words alone such as `End of file`."""
+    """Returns whether a line of text is a comment, or words alone such as `End of file`."""
     first = cells[0] or ""
     comment = first.startswith("//") or (first.startswith(("# ", "##")) and is_comment(first))
     comment = comment or (first.startswith("#") and is_time(first[1:]))  # a row that was struck out
@@ -178,12 +178,12 @@ def _is_remark(cells: tuple[str | None, ...]) -> bool:
 
 
 def _renames(cells: tuple[str | None, ...], names: Iterable[str]) -> bool:
-    """Whether a header differs from `names` by more than being cut short."""
+    """Returns whether a header differs from `names` by more than being cut short."""
     return any(cell and not name.startswith(cell) for cell, name in zip(cells, names, strict=True))
 
 
 def _row_labels(table: InputTable) -> list[str]:
-    """The unnamed first column, if it numbers the rows as those of R and pandas do."""
+    """Returns the unnamed first column, if it numbers the rows as those of R and pandas do."""
     if table.index is None or table.index not in table.first.columns:
         return []
     labels = clean_text(table.first[table.index].head(1000)).drop_nulls()

@@ -16,7 +16,7 @@ Numbers = tuple[int, ...]
 
 
 def settle(columns: Iterable[pl.Series], heading: str, note: Callable[[str], None]) -> str:
-    """The order of the dates in `columns`, which are read only as far as needed."""
+    """Returns the order of the dates in `columns`, which are read only as far as needed."""
     for order, hint in _HINTS.items():
         if re.search(hint, heading, re.I):
             return order
@@ -55,7 +55,7 @@ def _distinct(dates: set[Numbers], position: int) -> int:
 
 
 def _possible(dates: set[Numbers]) -> list[str]:
-    """The orders that fit the most dates. A number that varies more than the last one is no year."""
+    """Returns the orders that fit the most dates. A number that varies more than the last one is no year."""
     fits = {order: sum(_read(numbers, order) is not None for numbers in dates) for order in _WORDS}
     orders = [order for order in fits if fits[order] == max(fits.values())]
     if len(orders) > 1 and _distinct(dates, 0) > _distinct(dates, 2):
@@ -64,7 +64,7 @@ def _possible(dates: set[Numbers]) -> list[str]:
 
 
 def _usual(orders: list[str], dates: set[Numbers], example: str) -> list[str]:
-    """Without the orders that hardly anyone writes: month first with points, year first without dashes."""
+    """Drops the orders that hardly anyone writes: month first with points, and year first without dashes."""
     unusual = {"mdy"} if "." in example else set()
     if "-" not in example and _distinct(dates, 2) <= _distinct(dates, 0):
         unusual.add("ymd")

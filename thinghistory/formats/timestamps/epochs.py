@@ -2,19 +2,18 @@
 
 import polars as pl
 
-from thinghistory.core.time.instants import DAY, LIMIT
+from thinghistory.core.time.instants import DAY, LIMIT, UNIT_NS
 from thinghistory.formats.table import greatest_size
 
-UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 LATEST_NS = LIMIT - 2 * DAY  # what the recorder takes, less a margin for offsets from UTC
 EARLIEST_GUESS = 10**8  # as seconds, 1973: a smaller number is likelier to be a duration or a counter
 
 
 def counted_ns(counts: pl.Series, unit_ns: int | None) -> pl.Series:
-    """`counts` (Int64 or Float64) as epoch nanoseconds, null where out of range.
+    """Returns `counts` (Int64 or Float64) as epoch nanoseconds, null where out of range.
 
-    With no unit, each count takes the one of s, ms, µs and ns that puts it after 1973.
-    Fractions are rounded to the microsecond, as floats hold no more.
+    With no unit, each count takes the one of s, ms, µs and ns that puts it after 1973. Fractions are rounded
+    to the microsecond, as floats hold no more.
     """
     if unit_ns and counts.dtype == pl.Int64 and greatest_size(counts) * unit_ns <= LATEST_NS:
         return counts * unit_ns if unit_ns > 1 else counts

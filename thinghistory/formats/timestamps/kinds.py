@@ -25,7 +25,7 @@ class Kind(enum.Flag):
 
 
 def kinds_of(name: str, cells: pl.Series) -> Kind:
-    """Every kind that at least half of the cells fit: 10.10.10 is a date and a time of day."""
+    """Returns every kind that at least half of the cells fit: 10.10.10 is a date and a time of day."""
     if cells.dtype.is_nested() or cells.dtype == pl.Binary:
         return Kind(0)
     cells = cells.drop_nulls()
@@ -56,14 +56,14 @@ def kinds_of(name: str, cells: pl.Series) -> Kind:
 
 
 def is_half_column(cells: pl.Series) -> bool:
-    """Whether most of the first cells say AM or PM."""
+    """Returns whether most of the first cells say AM or PM."""
     first = cells.head(9).to_list() if cells.dtype == pl.String else []
     halves = [spellings.is_half_of_day(cell) for cell in first if cell]
     return sum(halves) * 2 > len(halves)
 
 
 def _is_compact(digits: str) -> bool:
-    """Whether they spell a time, as 20240501 and 202405011030 do."""
+    """Returns whether they spell a time, as 20240501 and 202405011030 do."""
     return len(digits) >= 8 and bool(spellings.shape_of(spellings.tidy_one(digits)))
 
 

@@ -26,23 +26,23 @@ PARTS = [
 
 
 def words(name: str) -> set[str]:
-    """The words of a name, in snake or camel case too, without a remark in brackets."""
+    """Returns the words of a name, in snake or camel case too, without a remark in brackets."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"(?<=.)[(\[].*", "", name[:200]))
     return set(re.findall(r"[^\W\d_]+", name.casefold()))
 
 
 def may_be_temperature(name: str) -> bool:
-    """Whether only a capital T, as in `T1` or `T_in`, makes a name look like that of a time."""
+    """Returns whether only a capital T, as in `T1` or `T_in`, makes a name look like that of a time."""
     return "T" in name and words(name) & _TIME_WORDS == {"t"}
 
 
 def is_time_name(name: str) -> bool:
-    """Whether a name says time and nothing else."""
+    """Returns whether a name says time and nothing else."""
     return timeliness(name) == 2
 
 
 def timeliness(name: str) -> int:
-    """2 for a name such as `Date/Time`, 1 for one such as `start_time`, else 0."""
+    """Returns 2 for a name such as `Date/Time`, 1 for one such as `start_time`, else 0."""
     found = words(name)
     if not found & _TIME_WORDS:
         return 0

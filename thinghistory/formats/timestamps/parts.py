@@ -47,7 +47,7 @@ def _joined(parts: list[pl.Series], digits: list[int]) -> pl.Series:
 
 
 def _clock(parts: list[pl.Series], digits: int) -> pl.Series:
-    """The time of day. `digits` are those of the first part."""
+    """Returns the time of day. `digits` are those of the first part."""
     if len(parts) == 1 and digits > 2:  # 930 and 93000
         return parts[0].str.zfill(digits + digits % 2)
     if len(parts) == 1 and digits:  # the hour alone

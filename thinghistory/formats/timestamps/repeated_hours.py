@@ -19,7 +19,7 @@ class RepeatedHours:
         self._direction = 0  # negative if the newest rows come first
 
     def without(self, chunk: Chunk, times: Times) -> tuple[Chunk, pl.Series]:
-        """Keeps back the rows that are in doubt, and gives the others with their times."""
+        """Keeps back the rows that are in doubt, and returns the others with their times."""
         if times.earliest is times.latest:
             return chunk, times.earliest
         self._direction += int(np.sign(np.diff(times.earliest.to_numpy())).sum())
@@ -32,8 +32,8 @@ class RepeatedHours:
     def settled(
         self, unsettled: Callable[[list[int]], None], assumed: Callable[[int], None]
     ) -> Iterator[tuple[Chunk, pl.Series]]:
-        """The rows that were kept back, with their times. `unsettled` gets the lines whose order makes no
-        sense, and `assumed` the first line that is put before the change for lack of any sign."""
+        """Yields the rows that were kept back, with their times. `unsettled` gets the lines whose order makes
+        no sense, and `assumed` the first line that is put before the change for lack of any sign."""
         is_later: dict[int, bool] = {}
         unsigned: list[int] = []
         for rows in self._hours():
@@ -51,7 +51,7 @@ class RepeatedHours:
             yield chunk.filter(known), chosen.filter(known)
 
     def _hours(self) -> list[list[tuple[int, int]]]:
-        """The lines and readings of each thing at each clock change."""
+        """Returns the lines and readings of each thing at each clock change."""
         hours = defaultdict(list)
         for chunk, times in self._waiting:
             weeks = (times.earliest + DAY) // (7 * DAY)  # from Wednesday on, far from any change
@@ -63,7 +63,8 @@ class RepeatedHours:
 
 
 def _second_pass(readings: Sequence[int]) -> list[bool] | None:
-    """Which of one thing's readings of a repeated hour, oldest row first, came after the clock went back.
+    """Returns which of one thing's readings of a repeated hour, oldest row first, came after the clock went
+    back.
 
     `None` if their order does not tell.
     """

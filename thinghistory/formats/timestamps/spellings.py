@@ -85,7 +85,7 @@ def tidy(cells: pl.Series) -> pl.Series:
 
 
 def tidy_one(cell: str) -> str:
-    """A cell that has a known shape, or cannot be a time, stays as it is."""
+    """Cleans up the text of one time. A cell that has a known shape, or cannot be a time, stays as it is."""
     if not re.search("[0-9]", cell) or shape_of(cell):
         return cell
     cell = " ".join(cell.split())
@@ -95,13 +95,13 @@ def tidy_one(cell: str) -> str:
 
 
 def shape_of(cell: str) -> re.Match[str] | None:
-    """The parts of a date, with or without a time of day."""
+    """Returns the parts of a date, with or without a time of day."""
     return next(filter(None, (_compiled(shape).fullmatch(cell) for shape in _SHAPES)), None)
 
 
 @cache
 def _compiled(shape: str) -> re.Pattern[str]:
-    """When it is first tried: most files need one, and each takes a millisecond."""
+    """Compiles a shape on first use: most files need one, and each takes a millisecond."""
     return re.compile(shape, re.I | re.A)
 
 
@@ -114,7 +114,7 @@ def is_half_of_day(cell: str) -> bool:
 
 
 def offset_ns(match: re.Match[str]) -> int:
-    """The offset that `OFFSET` matched."""
+    """Returns the offset that `OFFSET` matched."""
     minutes = int(match["hours"]) * 60 + int(match["minutes"] or 0)
     return minutes * 60 * 10**9 * (1 if match["sign"] == "+" else -1)
 
@@ -124,7 +124,8 @@ def needs_order(shape: re.Match[str]) -> bool:
 
 
 def spelling_of(shape: re.Match[str], order: str = "dmy") -> Spelling:
-    """`order` is that of the day, month and year in a date such as 01/02/03."""
+    """Returns the spelling of a shape. `order` is that of the day, month and year in a date such as
+    01/02/03."""
     parts = {name: text for name, text in shape.groupdict().items() if text is not None}
     directives = {name: f"%{name}" for name in "YymdBHMSp" if name in parts}
     if needs_order(shape):

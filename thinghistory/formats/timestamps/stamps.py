@@ -10,11 +10,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.time.instants import DAY
+from thinghistory.core.time.instants import DAY, UNIT_NS
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.table import Chunk, InputTable, clean_text
 from thinghistory.formats.timestamps import date_order, spellings
-from thinghistory.formats.timestamps.epochs import UNIT_NS, counted_ns
+from thinghistory.formats.timestamps.epochs import counted_ns
 from thinghistory.formats.timestamps.kinds import Kind, kinds_of
 from thinghistory.formats.timestamps.parts import TimeParts
 from thinghistory.formats.timestamps.spellings import Spelling
@@ -136,7 +136,7 @@ class Stamps:
 
 
 def _gathered(parts: list[tuple[NDArray[np.intp], Times]], height: int) -> Times:
-    """The times of `height` rows, from some rows and their times."""
+    """Returns the times of `height` rows, from some rows and their times."""
     earliest = pl.repeat(None, height, dtype=pl.Int64, eager=True).alias("time")
     latest, skipped = earliest.clone(), np.zeros(height, bool)
     for rows, times in parts:
@@ -147,7 +147,8 @@ def _gathered(parts: list[tuple[NDArray[np.intp], Times]], height: int) -> Times
 
 
 def _readings(cells: pl.Series, form: str) -> pl.Series:
-    """Nanoseconds on the clock. Asked for those, Polars wraps around silently outside 1678 to 2262."""
+    """Parses local times to nanoseconds. Polars cannot be asked for those: it wraps around outside 1678 to
+    2262."""
     coarse = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False).to_physical()
     readings = counted_ns(coarse, 1000)
     if "%9f" in form or ("%.f" in form and cells.str.contains(r"\.[0-9]{7}").any()):
@@ -157,7 +158,8 @@ def _readings(cells: pl.Series, form: str) -> pl.Series:
 
 
 def _counts(cells: pl.Series) -> list[pl.Series]:
-    """The cells that are whole numbers, which stay exact; then, if there are others, all as floats."""
+    """Returns the cells that are whole numbers, which stay exact; then, if there are others, all as
+    floats."""
     if cells.dtype.is_numeric():
         return [cells.cast(pl.Float64 if cells.dtype.is_float() else pl.Int64, strict=False)]
     whole = cells.cast(pl.Int64, strict=False)

@@ -27,7 +27,7 @@ _LATE_HOURS = r"(?:^|[ T])(?:1[3-9]|2[0-4])(?:[:.]?[0-5][0-9]){0,2}(?:[.,][0-9]+
 
 
 def choose(table: InputTable, options: ReadOptions) -> tuple[list[str], set[str]]:
-    """The time columns, and other columns that only say the same."""
+    """Returns the time columns, and other columns that only say the same."""
     names, same = _choose(table, options)
     if options.time and options.time_format:
         return names, same
@@ -35,7 +35,7 @@ def choose(table: InputTable, options: ReadOptions) -> tuple[list[str], set[str]
 
 
 def _half_of_day(columns: Mapping[str, pl.Series], chosen: list[str]) -> list[str]:
-    """The column of AM and PM, if the `chosen` ones show a clock of twelve hours that lacks them."""
+    """Returns the column of AM and PM, if the `chosen` ones show a clock of twelve hours that lacks them."""
     halves = [name for name, cells in columns.items() if is_half_column(cells)]
     if not halves or set(halves) & set(chosen) or len(chosen) == 3:
         return []
@@ -67,7 +67,8 @@ def _choose(table: InputTable, options: ReadOptions) -> tuple[list[str], set[str
 
 
 def _kinds(columns: Mapping[str, pl.Series]) -> dict[str, Kind]:
-    """The columns of times, without those that only a few rows fill, such as the date of a calibration."""
+    """Returns the columns of times, without those that only a few rows fill, such as the date of a
+    calibration."""
     kinds = {name: kind for name, cells in columns.items() if (kind := kinds_of(name, cells))}
     likely = [name for name, kind in kinds.items() if kind & (Kind.STAMP | Kind.DATE) or timeliness(name)]
     most = max((columns[name].count() for name in likely), default=0)
@@ -75,7 +76,7 @@ def _kinds(columns: Mapping[str, pl.Series]) -> dict[str, Kind]:
 
 
 def _choices(names: list[str], kinds: dict[str, Kind], options: ReadOptions) -> Iterator[list[list[str]]]:
-    """Sets of rival choices, from the surest sign of a time to the weakest."""
+    """Yields sets of rival choices, from the surest sign of a time to the weakest."""
 
     def having(kind: Kind) -> list[str]:
         return [name for name in kinds if kind & kinds[name]]
@@ -101,7 +102,8 @@ def _choices(names: list[str], kinds: dict[str, Kind], options: ReadOptions) -> 
 
 
 def _clocks(names: list[str], kinds: dict[str, Kind], date: str) -> list[str]:
-    """The columns that may hold the time of day for `date`. One that is so named is never passed over."""
+    """Returns the columns that may hold the time of day for `date`. One that is so named is never passed
+    over."""
     others = [name for name in names if name != date and Kind.EPOCH not in kinds.get(name, Kind(0))]
     named = [name for name in others if is_time_name(name) and words(name) & CLOCK_WORDS]
     clocks = [name for name in others if Kind.CLOCK in kinds.get(name, Kind(0))]
@@ -114,7 +116,7 @@ def _clocks(names: list[str], kinds: dict[str, Kind], date: str) -> list[str]:
 
 
 def _parts(names: Sequence[str]) -> list[str]:
-    """Columns such as year, month, day and hour."""
+    """Returns columns such as year, month, day and hour."""
     found: list[str] = []
     for part in PARTS:
         name = next(
@@ -129,7 +131,8 @@ def _parts(names: Sequence[str]) -> list[str]:
 
 
 def _agreed(table: InputTable, choices: list[list[str]], options: ReadOptions) -> list[str] | None:
-    """One of `choices`, if they tell the same moments: in the same way, or on a local clock and in UTC."""
+    """Returns one of `choices`, if they tell the same moments: in the same way, or on a local clock and in
+    UTC."""
     try:
         times = [Stamps(table, choice, options, lambda _: None).read(table.first) for choice in choices]
     except InvalidValueError:

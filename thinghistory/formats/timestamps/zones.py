@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.time.instants import DAY, HOUR, zone
-from thinghistory.core.time.zones import changes_between
+from thinghistory.core.time.instants import DAY, HOUR
+from thinghistory.core.time.zones import changes_between, zone
 from thinghistory.formats.timestamps.spellings import OFFSET, offset_ns
 
 _IANA_NAME = r"(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+"
@@ -26,7 +26,8 @@ _ABBREVIATIONS = {
 
 
 def zone_in(heading: str) -> str | None:
-    """The zone that a column's heading gives: `Date Time, GMT-04:00`, `time_utc`, `Date-Time (EDT)`."""
+    """Returns the zone that a column's heading gives: `Date Time, GMT-04:00`, `time_utc`, `Date-Time
+    (EDT)`."""
     if unsigned_offset_in(heading):
         return None
     if match := re.search(r"Etc/GMT[+-]\d\d?", heading):  # whose sign is the other way round
@@ -52,13 +53,13 @@ def _with_usual_offset(heading: str) -> str:
 
 
 def unsigned_offset_in(heading: str) -> str | None:
-    """An offset that has lost its sign, as when R makes `GMT.04.00` of `GMT-04:00`."""
+    """Returns an offset that has lost its sign, as when R makes `GMT.04.00` of `GMT-04:00`."""
     match = re.search(r"(?<![a-z])(?:UTC|GMT)[ ._](?!00\D?00)[01]\d[ :._]?[0-5]\d(?!\d)", heading, re.I)
     return match and match[0]
 
 
 def names_zone(text: str) -> bool:
-    """Whether a cell is the name or the offset of a zone other than UTC."""
+    """Returns whether a cell is the name or the offset of a zone other than UTC."""
     return bool(
         _ABBREVIATIONS.get(text) or re.fullmatch(rf"{_IANA_NAME}|(?:UTC|GMT)?[+-](?!00:00)\d\d:\d\d", text)
     )
@@ -69,7 +70,8 @@ def _offset_name(offset: int) -> str:
 
 
 def instants(readings: pl.Series, name: str, reading_zone: str) -> tuple[pl.Series, pl.Series]:
-    """The earliest and the latest instant at which the clock of zone `name` showed each of `readings`.
+    """Returns the earliest and the latest instant at which the clock of zone `name` showed each of
+    `readings`.
 
     All are epoch nanoseconds, and null where it never did. `reading_zone` explains an abbreviation.
     """
@@ -83,7 +85,8 @@ def instants(readings: pl.Series, name: str, reading_zone: str) -> tuple[pl.Seri
 
 
 def _across_changes(readings: pl.Series, tz: tzinfo) -> tuple[pl.Series, pl.Series]:
-    """By the rules that windows and output follow. Polars has its own, which lag and end in 2099."""
+    """Converts local times by the rules that windows and output follow. Polars' own rules lag, and end in
+    2099."""
     faces = readings.fill_null(strategy="min").fill_null(0).to_numpy()
     if not len(faces):
         return readings, readings

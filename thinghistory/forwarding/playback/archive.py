@@ -86,7 +86,7 @@ class Archive:
             shelf.ledger = Ledger(shelf.store, target)
 
     def mark(self, notes: Mapping[str, Any]) -> list[str]:
-        """Marks as played what the receipts among these notes list, and gives their names."""
+        """Marks as played what the receipts among these notes list, and returns their names."""
         found = [shelf for shelf in self._shelves if notes.get(shelf.note)]
         for shelf in found:
             if shelf.ledger and notes[shelf.note]["store"] == shelf.id:
@@ -103,7 +103,7 @@ class Archive:
         return sum(shelf.selection.count(shelf.ledger) for shelf in self._shelves)
 
     def pages(self) -> Iterator[ArchivePage]:
-        """By priority, then time."""
+        """Yields the events in pages, by priority and then time."""
         own, *others = self._shelves
         if others:
             return _merged(self._shelves)
@@ -112,7 +112,8 @@ class Archive:
 
 
 def _mirrors_elsewhere(recorder: Recorder, containers: Sequence[str] | None) -> Iterator[tuple[str, str]]:
-    """Each token with its URL. A store that has none of the `containers` is left alone: it may be down."""
+    """Yields each token with its URL. A store that has none of the `containers` is left alone: it may be
+    down."""
     for consumer in recorder.consumers():
         store_options = consumer.parameters.history_store_parameters
         chosen = containers is None or consumer.token in containers
@@ -131,7 +132,8 @@ def _id_of(store: HistoryStore) -> str:
 
 
 def _merged(shelves: list[_Shelf]) -> Iterator[ArchivePage]:
-    """A page ends where one of the stores' pages does, and so holds no more than one of each."""
+    """Merges the stores' events into pages. A page ends where one of the stores' pages does, and so holds no
+    more than one of each."""
     page = ArchivePage([], {})
     for event in heapq.merge(*map(_events, shelves), key=lambda event: event.order):
         page.messages.append(event.message)
@@ -142,7 +144,7 @@ def _merged(shelves: list[_Shelf]) -> Iterator[ArchivePage]:
 
 
 def _events(shelf: _Shelf) -> Iterator[_Event]:
-    """One that has been revised or removed since its page was read is left out."""
+    """Yields a store's events, without those that were revised or removed since their page was read."""
     places = select(events.c.id, events.c.priority, events.c.time_ns)
     for page in shelf.selection.pages(shelf.ledger):
         with shelf.store.database.read() as connection:

@@ -51,7 +51,7 @@ class Jobs:
         return self._jobs.get(id)
 
     def stop(self) -> None:
-        """Each job that is left fails at its next page."""
+        """Stops the playbacks: each that is still running fails at its next page."""
         self._threads.shutdown(wait=False)
 
 

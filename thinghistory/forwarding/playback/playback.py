@@ -6,17 +6,19 @@ lists them, and is then marked as played in the store. Whoever finds a receipt f
 
 import logging
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import UTC
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import attrs
 
 from thinghistory.core import checks
 from thinghistory.core.errors import ClosedError, InvalidTypeError, InvalidValueError
-from thinghistory.core.time.instants import Instant, instant_ns, to_datetime, written_ns
+from thinghistory.core.time.instants import Instant, instant_ns, to_datetime
+from thinghistory.core.time.parsing import parse_time
 from thinghistory.forwarding import messages
 from thinghistory.forwarding.aggregator import Aggregator
 from thinghistory.recording.recorder import Recorder
@@ -28,25 +30,19 @@ trace = logging.getLogger("thinghistory.playback")
 trace.setLevel(logging.INFO)  # its lines are what the caller has asked for
 
 
-def _containers(value: object) -> tuple[str, ...] | None:
-    if value is None:
-        return None
+def _containers(value: object, field: str) -> tuple[str, ...]:
     names = [name.strip() for name in value.split(",")] if isinstance(value, str) else value
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise InvalidTypeError("containers must be a list of text, or text with commas")
+        raise InvalidTypeError("must be a list of text, or text with commas", field)
     if not any(names):
-        raise InvalidValueError("containers is empty: leave it out to play all")
+        raise InvalidValueError("is empty: leave it out to play all", field)
     return tuple(filter(None, names))
 
 
 def _date_ns(value: Instant | str | None, field: str) -> int | None:
     if isinstance(value, str):
-        return written_ns(value, field, UTC)
+        return parse_time(value, field, UTC, time.time_ns())
     return None if value is None else instant_ns(value, field)
-
-
-def _flag(_: object, field: attrs.Attribute[Any], value: object) -> None:
-    checks.flag(value, field.name)
 
 
 @attrs.frozen
@@ -55,11 +51,11 @@ class Playback:
     otherwise) or an instant; the start is included and the end is not."""
 
     target: str | None = None
-    containers: tuple[str, ...] | None = attrs.field(default=None, converter=_containers, kw_only=True)
+    containers: Sequence[str] | None = checks.setting(_containers, None, kw_only=True)
     start_date: Instant | str | None = attrs.field(default=None, kw_only=True)
     end_date: Instant | str | None = attrs.field(default=None, kw_only=True)
-    skip_duplicates_check: bool = attrs.field(default=False, validator=_flag, kw_only=True)
-    resend: bool = attrs.field(default=False, validator=_flag, kw_only=True)
+    skip_duplicates_check: bool = checks.setting(checks.flag, False, kw_only=True)
+    resend: bool = checks.setting(checks.flag, False, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
         start, end = self.bounds_ns
@@ -122,7 +118,8 @@ class Player:
                 yield len(page.messages)
 
     def _settle(self, archive: Archive, target: Aggregator) -> None:
-        """From here on, the archive leaves out what the target has had."""
+        """Marks the events in unfinished receipts as played, and makes the archive leave out what the target
+        has had."""
         with self._going_on():
             archive.play_to(target.name)
             if settled := archive.mark(target.queue.notes.values):

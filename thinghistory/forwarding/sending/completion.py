@@ -42,7 +42,7 @@ class Completion:
         self._news.set()
 
     def take(self, cancel: threading.Event, most_batches: int) -> HistoryBatch:
-        """Waits for the next batch, and gives any further full ones too. It is empty once `cancel` is set."""
+        """Waits for the next batch, and returns it with any further full ones; none once `cancel` is set."""
         with self._consumer.watching(self._news.set):
             while (left := self._left()) and not cancel.is_set():
                 timed = left < LATEST and not isinstance(self._clock, ManualClock)
@@ -61,7 +61,7 @@ class Completion:
         return entries
 
     def catch_up(self) -> int:
-        """For `ManualClock`."""
+        """Completes a batch that is due, for `ManualClock`, and returns the nanoseconds until the next."""
         try:
             left = self._left()
         except ClosedError, UnknownTokenError:
@@ -71,7 +71,7 @@ class Completion:
         return left or LATEST
 
     def _left(self) -> int:
-        """The nanoseconds until the batch is complete, if nothing more arrives."""
+        """Returns the nanoseconds until the batch is complete, if nothing more arrives."""
         with self._lock:
             status, now, rules = self._consumer.status(), self._clock.monotonic_ns(), self.rules
             if status["sequence"] > self._newest:

@@ -80,7 +80,8 @@ def _origin(url: httpx.URL) -> str:
 
 
 def _retry_after(headers: httpx.Headers) -> float:
-    """The seconds that the header asks for. A date is by the listener's clock: this one may be unset."""
+    """Returns the seconds that the header asks for. A date is by the listener's clock: this one may be
+    unset."""
     text = headers.get("Retry-After", "")
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
         return min(float(text), LONGEST_RETRY_AFTER)

@@ -23,7 +23,7 @@ from thinghistory.forwarding.errors import RefusedError
 from thinghistory.forwarding.messages import Batch
 from thinghistory.forwarding.queue import Queue
 from thinghistory.forwarding.sending.destination import Destination
-from thinghistory.forwarding.sending.progress import Progress
+from thinghistory.forwarding.sending.progress import PROGRESS, Progress
 from thinghistory.forwarding.sending.supply import Piece, Supply
 from thinghistory.recording.pump import Pump
 
@@ -38,7 +38,7 @@ _OVERTAKEN = "the listener of the aggregator %r has recovered, and got message %
 class Lane:
     def __init__(self, supply: Supply, queue: Queue, destination: Destination, data_type: str) -> None:
         self.supply = supply
-        self.progress = attrs.evolve(Progress(**queue.notes.get(supply.name, {})), error=None)
+        self.progress: Progress = PROGRESS.load(queue.notes.get(supply.name, {}), error=None)
         name = f"the aggregator {queue.name!r}"
         self.pump = Pump(supply.consumer, self._send, name=name, linger=0, take=self._take)
         self.stopping = False
@@ -63,8 +63,8 @@ class Lane:
         return self._held.entries
 
     def _interrupted(self) -> Piece | None:
-        """The batch that was in hand when the last run ended. A power cut or a backup may have taken the
-        consumer back further than the note about it, and then the note must not be trusted."""
+        """Returns the batch that was in hand when the last run ended. A power cut or a backup may have taken
+        the consumer back further than the note about it, and then the note must not be trusted."""
         progress = self.progress
         piece = None if self.supply.is_ahead else self.supply.through(max(progress.cuts, default=0))
         if piece is None or piece.checksum == progress.checksum:
@@ -117,7 +117,8 @@ class Lane:
         self._refused_through = 0
 
     def _probe(self, after: int) -> bool:
-        """Whether the listener accepts a later message. Each is tried once all before it are refused."""
+        """Returns whether the listener accepts a later message. Each is tried once all before it are
+        refused."""
         progress, began = self.progress, time.monotonic()
         deadline = began + min((began - self._probed_at) * _PROBING_SHARE, _LONGEST_PROBING)
         while True:
@@ -139,13 +140,13 @@ class Lane:
     def _set_aside(self, piece: Piece, reason: str) -> None:
         advanced = attrs.evolve(self.progress)
         advanced.advance(piece.last)
-        self._queue.put_aside(piece.messages[0], reason, **{self.supply.name: attrs.asdict(advanced)})
+        self._queue.put_aside(piece.messages[0], reason, **{self.supply.name: PROGRESS.dump(advanced)})
         self.progress.advance(piece.last)
         log.warning("the aggregator %r has set a message aside: %s", self._queue.name, reason)
 
     def _save(self) -> None:
         with suppress(StorageError):  # on a full disk, sending is what makes room
-            self._queue.note(**{self.supply.name: attrs.asdict(self.progress)})
+            self._queue.note(**{self.supply.name: PROGRESS.dump(self.progress)})
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:

@@ -4,6 +4,8 @@ from bisect import bisect_right
 
 import attrs
 
+from thinghistory.disk.encoding.form import Form
+
 
 @attrs.define
 class Progress:
@@ -26,7 +28,7 @@ class Progress:
     error: str | None = None
 
     def restart(self, consumer_id: str) -> None:
-        """The numbers have lost their meaning, as when another registration has the token."""
+        """Forgets all positions, as when another registration has taken the token."""
         self.consumer_id, self.done, self.cuts = consumer_id, 0, []
         self.probe, self.probe_accepted = 0, False
 
@@ -37,13 +39,21 @@ class Progress:
         self.cuts = sorted({*self.cuts, after})
 
     def advance(self, through: int) -> None:
-        """The last cut stays, for it marks the end of the batch until that is cleared."""
+        """Marks the messages up to `through` as done. The last cut stays, to mark the batch's end until it is
+        cleared."""
         self.done, self.error = through, None
         self.cuts = self.cuts[min(bisect_right(self.cuts, through), len(self.cuts) - 1) :]
         if self.probe <= through:
             self.probe, self.probe_accepted = 0, False
 
     def piece_end(self, first: int) -> int:
-        """Where the piece that starts at `first` ends."""
+        """Returns where the piece that starts at `first` ends."""
         around_probe = [self.probe - 1, self.probe] if self.probe else []
         return min(end for end in (*self.cuts, *around_probe) if end >= first)
+
+
+# fmt: off
+PROGRESS = Form(None, Progress, consumer_id="consumer_id", checksum="checksum", done="done", cuts="cuts",
+                probe="probe", probe_accepted="probe_accepted", sent="sent", batches="batches",
+                failures="failures", error="error")
+# fmt: on

@@ -77,7 +77,7 @@ class Supply:
         self._ahead, self._given = Piece(), 0
 
     def through(self, last: int) -> Piece | None:
-        """The uncleared entries up to that sequence, or None if it is cleared."""
+        """Returns the uncleared entries up to that sequence, or None if it is cleared."""
         count = last - self.consumer.status()["cleared"]
         return self._piece(read_through(self.consumer, count, last)) if count > 0 else None
 

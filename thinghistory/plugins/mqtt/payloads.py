@@ -3,13 +3,15 @@
 import json
 import math
 import re
-from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 
-from thinghistory.core.columnar.values import MAX_BYTES, MAX_DEPTH
+from thinghistory.core.columnar.values import MAX_BYTES
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.time.instants import SECOND, span_ns, written_ns
+from thinghistory.core.time.durations import timedelta_ns
+from thinghistory.core.time.instants import SECOND
+from thinghistory.core.time.parsing import parse_iso
+from thinghistory.formats.json.flatten import flattened
 from thinghistory.formats.numbers.integers import whole_or_text
 
 MAX_FIELDS = 1000
@@ -26,7 +28,7 @@ _decode = json.JSONDecoder(parse_int=whole_or_text, strict=False).decode
 
 
 def meaning(topic: str, payload: bytes) -> tuple[str, dict[str, Any]]:
-    """The thing and its values. An empty payload, which clears a retained message, has none."""
+    """Returns the thing and its values. An empty payload, which clears a retained message, has none."""
     if len(payload) > MAX_BYTES:
         raise InvalidValueError("the payload is larger than 1 MiB")
     try:
@@ -57,7 +59,8 @@ def _value(text: str) -> Any:
 
 
 def _number(match: re.Match[str]) -> int | float | str:
-    """What is too large for a float, such as 12e45678, is rather a hexadecimal id: it stays text."""
+    """Converts a matched number. One too large for a float, such as 12e45678, is a hexadecimal id and stays
+    text."""
     if match["whole"]:
         return whole_or_text(match[0])
     number = float(match[0])
@@ -65,28 +68,13 @@ def _number(match: re.Match[str]) -> int | float | str:
 
 
 def _flat(fields: dict[str, Any]) -> dict[str, Any]:
-    if not {dict, list}.isdisjoint(map(type, fields.values())):
-        nested, fields = fields, {}
-        for name, value in _leaves(nested, "", MAX_DEPTH):
-            if (first := fields.setdefault(name, value)) is not value and repr(first) != repr(value):
-                raise InvalidValueError(f"two fields of the payload that differ are both named {name!r:.80}")
-    if len(fields) > MAX_FIELDS:
+    if len(fields := flattened(fields)) > MAX_FIELDS:
         raise InvalidValueError(f"the payload has more than {MAX_FIELDS:,} fields: exclude its topic")
     return fields
 
 
-def _leaves(nested: dict[str, Any] | list[Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
-    if not depth or len(prefix) > 1024:
-        raise InvalidValueError("the payload is nested too deeply, or its names are too long")
-    for key, value in nested.items() if isinstance(nested, dict) else enumerate(nested):
-        if isinstance(value, dict | list):
-            yield from _leaves(value, f"{prefix}{key}/", depth - 1)
-        else:
-            yield f"{prefix}{key}", value
-
-
 def stamp_ns(stamp: Any, zone: tzinfo | None, now_ns: int) -> int:
-    """ISO 8601, or a count of seconds, milliseconds, microseconds or nanoseconds since 1970."""
+    """Parses a device's time: ISO 8601, or seconds, milliseconds, microseconds or nanoseconds since 1970."""
     if isinstance(stamp, str) and (number := _NUMBER.fullmatch(stamp)):
         stamp = _number(number)
     if isinstance(stamp, str):
@@ -108,10 +96,10 @@ def _written_ns(stamp: str, zone: tzinfo | None, now_ns: int) -> int:
     except ValueError:
         raise InvalidValueError(f"{stamp!r:.40} is not an ISO 8601 time") from None
     if time.tzinfo:
-        return written_ns(stamp, "the time", None)
+        return parse_iso(stamp, "the time", None)
     if zone is None:
         raise InvalidValueError(f"{stamp!r:.40} has no offset: name its zone in the setting timezone")
     # When the clocks go back, an hour comes twice.
     offsets = (time.replace(tzinfo=zone, fold=fold).utcoffset() for fold in (0, 1))
-    readings = (written_ns(stamp, "the time", UTC) - span_ns(offset) for offset in offsets)
+    readings = (parse_iso(stamp, "the time", UTC) - timedelta_ns(offset) for offset in offsets)
     return min(readings, key=lambda reading: abs(reading - now_ns))

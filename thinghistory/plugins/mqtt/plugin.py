@@ -9,11 +9,11 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError
+from thinghistory.core.errors import InputError, InvalidValueError
 from thinghistory.core.messages import needs_extra
-from thinghistory.core.time.instants import zone
+from thinghistory.core.time.zones import zone
 from thinghistory.plugins.mqtt import broker, payloads
 from thinghistory.plugins.mqtt.broker import Broker, BrokerError
 from thinghistory.plugins.mqtt.receipts import Receipts
@@ -21,6 +21,7 @@ from thinghistory.plugins.mqtt.session import Session
 from thinghistory.plugins.mqtt.unacknowledged import Unacknowledged
 from thinghistory.plugins.plugin import Plugin
 from thinghistory.plugins.settings import Settings
+from thinghistory.recording.recorder import Recorder
 
 with needs_extra("server", "the mqtt plug-in"):
     from paho.mqtt.client import Client, ConnectFlags, MQTTMessage, error_string
@@ -30,8 +31,6 @@ with needs_extra("server", "the mqtt plug-in"):
 
     from thinghistory.plugins.mqtt.link import Link
 
-if TYPE_CHECKING:
-    from thinghistory import Recorder
 
 _POLL_SECONDS = 0.1
 _SAVE_SECONDS = 1.0
@@ -107,7 +106,7 @@ class MqttPlugin(Plugin):
                 client.ack(id, qos=1)
 
     def _save_session(self) -> None:
-        """It must not tell of a message that a power cut can still take."""
+        """Saves the session after a sync, so that it lists no message that a power cut could still take."""
         if self._session.changed:
             self.recorder.sync()
             self._session.save()
@@ -155,11 +154,11 @@ class MqttPlugin(Plugin):
             if values and not (retained and _among(values, self.recorder.thing(name).values)):
                 self.recorder.thing(name).update(values, at_ns=at_ns)
                 self._status["messages"] += 1
-        except (InvalidValueError, InvalidTypeError) as error:
+        except InputError as error:
             self._count("bad", topic, error)
 
     def _take_time(self, topic: str, values: dict[str, Any]) -> int | None:
-        """A time that cannot be used stays a property, and the message counts as of its arrival."""
+        """Removes the time from the values and returns it. One that cannot be used stays a property."""
         for field in self._time_fields:
             if field in values:
                 try:
@@ -176,7 +175,7 @@ class MqttPlugin(Plugin):
 
 
 def _among(values: dict[str, Any], current: dict[str, Any]) -> bool:
-    """Whether a retained message is the one that was last recorded live. NaN equals itself here."""
+    """Returns whether a retained message is the one that was last recorded live. NaN equals itself here."""
     return all(name in current and repr(current[name]) == repr(value) for name, value in values.items())
 
 
@@ -191,5 +190,5 @@ def _filters(settings: Settings, key: str, filters: list[str]) -> list[str]:
 
 
 def _short(*names: str) -> str:
-    """Every broker takes a client id of 23 letters and digits."""
+    """Returns a short hash for a client id. Brokers need only take 23 letters and digits."""
     return hashlib.blake2b(repr(names).encode(), digest_size=5).hexdigest()

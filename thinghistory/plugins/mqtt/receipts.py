@@ -40,7 +40,8 @@ class Receipts:
         self._path, self._book = path, _Book()
 
     def open(self) -> None:
-        """Not in the constructor, since a full disk must not keep the service from starting."""
+        """Maps the file. The constructor does not, since a full disk must not keep the service from
+        starting."""
         if self._path:
             self._book = _Book.from_buffer(_mapped(self._path))
         if self._book.boot != (boot := _mark(0, "", _boot())):
@@ -48,7 +49,7 @@ class Receipts:
             self._book.boot = boot
 
     def forget(self) -> None:
-        """For a new session, whose ids say nothing about the last one's."""
+        """Forgets all receipts, since a new session's ids say nothing about the last one's."""
         book = self._book
         book.position += REMEMBERED
         book.acknowledged, book.rounds, book.last_id = book.position, 0, 0
@@ -68,7 +69,8 @@ class Receipts:
             book.acknowledged, book.rounds = book.position, book.rounds + 1
 
     def has(self, id: int, topic: str, payload: bytes) -> bool:
-        """An acknowledgement may be lost, and a broker that counts its ids upward has not reused it yet."""
+        """Returns whether a message has been recorded. If the broker counts its ids upward, that covers
+        acknowledged ones too."""
         book, slot = self._book, id % REMEMBERED
         position = book.positions[slot]
         if book.marks[slot] != _mark(id, topic, payload) or position <= book.position - REMEMBERED:
@@ -78,7 +80,8 @@ class Receipts:
 
 
 def _mapped(path: Path) -> mmap.mmap:
-    """The file is written out, so that a full disk shows here, and not as a fault in a store to memory."""
+    """Maps the file after writing it out, so that a full disk shows here and not as a fault in a store to
+    memory."""
     size = ctypes.sizeof(_Book)
     if not path.exists() or path.stat().st_size != size:
         path.parent.mkdir(exist_ok=True)
@@ -88,7 +91,8 @@ def _mapped(path: Path) -> mmap.mmap:
 
 
 def _boot() -> bytes:
-    """Not the time on Linux: a Raspberry Pi has no clock, and may start at the same time twice."""
+    """Returns what identifies this boot. On Linux that is not the time, which may repeat on a Raspberry
+    Pi."""
     return _BOOT_ID.read_bytes() if psutil.LINUX else str(psutil.boot_time()).encode()
 
 

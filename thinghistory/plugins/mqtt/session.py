@@ -52,7 +52,8 @@ class Session:
             self.topics, self._room, self.changed = topics, 0, True
 
     def may_have_had(self, topic: str, payload: bytes) -> bool:
-        """A broker does not say which live messages it retains, so it may repeat any of them."""
+        """Returns whether a retained message may have been recorded. A broker does not say which live
+        messages it retains, so it may repeat any of them."""
         had = self._payloads.get(topic, [])
         return len(had) > _REMEMBERED or _fingerprint(payload) in had
 

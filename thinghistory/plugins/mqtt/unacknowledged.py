@@ -28,11 +28,12 @@ class Unacknowledged:
         self.ids.append(id)
 
     def may_block(self, now: float) -> bool:
-        """Whether the broker may be waiting for them."""
+        """Returns whether the broker may be waiting for them."""
         return len(self.ids) >= (self._guess if now < self._guess_until else USUAL_LIMIT)
 
     def release(self, now: float, *, quiet: bool) -> list[int]:
-        """Those to acknowledge now: all or none. `quiet` says that no further message is there to be read."""
+        """Returns the ids to acknowledge now: all or none. `quiet` says that no further message is waiting to
+        be read."""
         if self.ids and now >= self._deadline:
             self._guess, self._guess_until = min(len(self.ids), USUAL_LIMIT), now + _GUESS_LASTS
         elif len(self.ids) < MOST_HELD and not (quiet and self.may_block(now)):

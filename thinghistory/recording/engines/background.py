@@ -5,14 +5,16 @@ import threading
 from collections.abc import Callable
 from functools import cache
 
+from thinghistory.core.backoff import Backoff
+
 logger = logging.getLogger("thinghistory")
 
 _LINGER = 5.0  # seconds
-_RETRY = 1.0
 
 
-def meanwhile[T](job: Callable[[], T]) -> Callable[[], T]:
-    """Starts a job that changes nothing. Calling the result waits for it, or tries it again if it failed."""
+def on_helper_thread[T](job: Callable[[], T]) -> Callable[[], T]:
+    """Starts a job that has no side effects. Calling the result waits for it, and runs it again if it
+    failed."""
     thread = threading.Thread(target=(job := cache(job)), name="thinghistory helper", daemon=True)
     try:
         thread.start()
@@ -26,8 +28,9 @@ def meanwhile[T](job: Callable[[], T]) -> Callable[[], T]:
     return result
 
 
-class Background:
-    """`job` gives the seconds after which it wants to run again, or None to wait for `poke`."""
+class BackgroundJob:
+    """Runs `job` after each `poke`. The job returns the seconds until its next run, or None to wait for a
+    poke."""
 
     def __init__(self, name: str, job: Callable[[], float | None]) -> None:
         self._name, self._job = name, job
@@ -51,6 +54,7 @@ class Background:
 
     def _run(self) -> None:
         pause: float | None = None
+        backoff = Backoff(1, 30)
         while True:
             self._poked.wait(_LINGER if pause is None else min(pause, 86_400))
             with self._lock:
@@ -60,6 +64,7 @@ class Background:
                 self._poked.clear()
             try:
                 pause = self._job()
+                backoff.reset()
             except Exception:
                 logger.exception("%s failed, and will try again", self._name)
-                pause = _RETRY
+                pause = backoff.next()

@@ -1,10 +1,13 @@
-"""Where `set` and `update` put their records: mapped memory, appended to without a lock.
+"""The journal: mapped memory to which `set` and `update` append their records, without a lock.
 
-`mmap.write` moves the position and copies in one step that no other thread can interrupt, and raises
-`ValueError` when the record does not fit. That is the whole protocol; `append` is the slow way round.
+This relies on the GIL. `mmap.write` holds it while it copies a record and moves the position, so threads
+cannot interleave; and all threads see `write` and `asleep` change in one order. A free-threaded Python is
+therefore refused. `mmap.write` raises `ValueError` if the record does not fit, and the writer then takes the
+slow path.
 """
 
 import mmap
+import sys
 import threading
 import time
 from collections import deque
@@ -13,20 +16,26 @@ from itertools import count
 
 import attrs
 
-from thinghistory.core.errors import StorageError
+from thinghistory.core.errors import StorageError, ThingHistoryError
 from thinghistory.core.ingest import records
 
 Allocator = Callable[[int], tuple[int, mmap.mmap]]
 
 SMALLEST = 1 << 17
-LARGEST_FILE, LARGEST_IN_MEMORY = 1 << 20, 1 << 21  # a larger one folds cheaper, but a writer may wait for it
 LARGEST_RECORD = SMALLEST // 4
 _BUSY = 1.0  # seconds; a buffer that fills faster is followed by a larger one
 
 
-def in_memory() -> Allocator:
+def _in_memory() -> Allocator:
     numbers = count(1)
     return lambda size: (next(numbers), mmap.mmap(-1, size))
+
+
+def require_gil() -> None:
+    if not sys._is_gil_enabled():
+        raise ThingHistoryError(
+            "recording needs the GIL: start Python with PYTHON_GIL=1, or use the standard build"
+        )
 
 
 def _no_room(record: bytes) -> int:
@@ -41,34 +50,24 @@ class _Buffer:
     end: int | None = None  # once it is sealed
 
 
+@attrs.define(eq=False)
 class Journal:
-    __slots__ = (
-        "_allocate",
-        "_allocating",
-        "_buffers",
-        "_largest",
-        "_lock",
-        "_refusal",
-        "_since",
-        "_size",
-        "_spare",
-        "asleep",
-        "write",
-    )
-
-    def __init__(self, allocate: Allocator, largest: int) -> None:
-        self.write: Callable[[bytes], int] = _no_room
-        self.asleep = True  # whether the next writer has to wake the worker
-        self._allocate, self._largest = allocate, largest
-        self._buffers: deque[_Buffer] = deque()
-        self._spare: tuple[int, mmap.mmap] | None = None
-        self._size, self._since = SMALLEST, 0.0
-        self._refusal: Callable[[], Exception] | None = None
-        self._lock, self._allocating = threading.Lock(), threading.Lock()
+    _allocate: Allocator = attrs.Factory(_in_memory)
+    _largest: int = 1 << 21  # a larger buffer folds cheaper, but a writer may have to wait for the fold
+    write: Callable[[bytes], int] = _no_room
+    asleep: bool = True  # whether the next writer has to call `wake`
+    wake: Callable[[], None] = lambda: None
+    _buffers: deque[_Buffer] = attrs.Factory(deque)
+    _spare: tuple[int, mmap.mmap] | None = None
+    _size: int = SMALLEST
+    _since: float = 0.0  # when the last buffer was begun
+    _refusal: Callable[[], Exception] | None = None
+    _lock: threading.Lock = attrs.Factory(threading.Lock)
+    _allocating: threading.Lock = attrs.Factory(threading.Lock)
 
     @property
     def backlog(self) -> int:
-        """The buffers that are full and not folded yet."""
+        """The number of buffers that are full and not folded yet."""
         return len(self._buffers) - 1
 
     def make_room(self, size: int) -> None:
@@ -103,7 +102,8 @@ class Journal:
             self.write = memory.write
 
     def _seal(self) -> None:
-        """Reading the rest moves the position to the end in one step, so no writer can slip in after it."""
+        """Ends the current buffer. Reading its rest moves the position to the end at once, so no writer can
+        follow."""
         with self._lock:
             self.write = _no_room
             if self._buffers and (last := self._buffers[-1]).end is None:
@@ -115,7 +115,8 @@ class Journal:
                 self._buffers[-1].memory[records.STAMP_AT : records.FIRST_RECORD] = records.stamp(now, wall)
 
     def prepare(self) -> None:
-        """Makes the next buffer ahead of need, while they fill fast. A failure shows when it is needed."""
+        """Allocates the next buffer ahead of need, while buffers fill fast. A failure shows when it is
+        needed."""
         with self._allocating:
             if self._size > SMALLEST and not (self._spare or self._refusal):
                 try:
@@ -124,7 +125,8 @@ class Journal:
                     self._size = SMALLEST
 
     def take(self) -> Iterator[tuple[bytes, tuple[int, int]]]:
-        """The records that are new, each lot with the position after it. For one caller at a time."""
+        """Yields the new records, each lot with the position after it. Only one thread may call it at a
+        time."""
         for _ in range(len(self._buffers)):
             with self._lock:
                 buffer = self._buffers[0]
@@ -138,17 +140,17 @@ class Journal:
                 return
 
     @property
-    def has_news(self) -> bool:
+    def has_records(self) -> bool:
         with self._lock:
             return any(b.end is not None or b.memory.tell() > b.taken for b in self._buffers)
 
     def disown(self, refusal: Callable[[], Exception]) -> None:
-        """For a forked child: it shares the memory but not the position, and its locks may be stuck."""
+        """Refuses all records in a forked child, which shares the parent's memory but not its position."""
         self.write, self._refusal, self._buffers, self._spare = _no_room, refusal, deque(), None
         self._lock, self._allocating = threading.Lock(), threading.Lock()
 
     def refuse(self, refusal: Callable[[], Exception]) -> None:
-        """Takes no more records. Those that it has can still be taken."""
+        """Refuses further records. Those that it has can still be taken."""
         with self._allocating:
             self._refusal = refusal
             self._seal()

@@ -1,24 +1,29 @@
-"""The upkeep of a history in memory: a thread compresses its older parts, outside the engine's lock.
+"""The engine of a recorder in memory. It evicts at the limit, and compresses older parts on a thread.
 
-No writer waits for that. If the parts were evicted or merged meanwhile, the work is dropped.
+No writer waits for the compression. If the parts are evicted or merged meanwhile, its result is dropped.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from math import ceil
-from typing import TYPE_CHECKING
+from typing import Any
 
-from thinghistory.core.columnar.table import Array, Table
-from thinghistory.core.history.block import Block, join
-from thinghistory.core.history.history import History, Part, index_of, split_by_arrival
+from thinghistory.core import ops
+from thinghistory.core.columnar.arrays import Array
+from thinghistory.core.history.block import Block, Extents, join
+from thinghistory.core.history.history import SampleHistory
+from thinghistory.core.history.parts import Part, in_lots, index_of, live_blocks
+from thinghistory.core.state import State
 from thinghistory.core.time.instants import SECOND
 from thinghistory.disk.encoding import codec
 from thinghistory.disk.encoding.compression import compress_page, expand_page
 from thinghistory.disk.files.system import release_memory
-from thinghistory.recording.engines.background import Background
+from thinghistory.recording.clock import Clock
+from thinghistory.recording.engines.background import BackgroundJob
+from thinghistory.recording.engines.journal import Journal
+from thinghistory.recording.engines.writable import WritableEngine
 
-if TYPE_CHECKING:
-    from thinghistory.recording.engines.live import Engine
-
+DEFAULT_LIMIT = 256 << 20
 KEPT_PLAIN = 1 << 24  # bytes of the newest samples, which late values need
 _PART = 1 << 23  # bytes before compressing: at least that, and up to four times as many
 _PAGE_ROWS = 1 << 16  # after each column of a page, the thread may wait 5 ms for the interpreter
@@ -31,75 +36,67 @@ class CompressedPart(Part):
         self._pages = [codec.encode(compress_page(page)) for page in pages]
         self._index = index = index_of(pages)
         self.start, self.end = int(index.start.min()), int(index.end.max())
-        self.samples = int(index.samples.sum())
-        self.nbytes = sum(map(len, self._pages)) + sum(column.nbytes for column in vars(index).values())
+        self.samples, self.nbytes = int(index.samples.sum()), sum(map(len, self._pages)) + index.nbytes
 
     @property
-    def index(self) -> Table:
+    def index(self) -> Extents:
         return self._index
 
     def pages(self, numbers: Sequence[int], series: Array | None) -> Iterator[Block]:
         for number in numbers:
-            if page := expand_page(codec.decode(self._pages[number]), series):
-                yield from [page] if series is None else page.of_series(series)
+            yield from expand_page(codec.decode(self._pages[number]), series)
 
 
-class Compactor:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._thread = Background("thinghistory compactor", self._work)
-        self._due_since: int | None = None
-        self._deleted = False
+class MemoryEngine(WritableEngine):
+    def __init__(self, clock: Clock, settings: dict[str, Any], sync_interval: int) -> None:
+        self._compactor = BackgroundJob("thinghistory compactor", self._compact)
+        self._due_since: int | None = None  # since when there has been enough to compress
+        self._purging = False  # whether compressed parts may hold deleted series
+        limit = settings["history_limit"] or DEFAULT_LIMIT
+        super().__init__(clock, State(), Journal(), settings["node"], limit, sync_interval)
 
-    def review(self, now: int) -> None:
-        """After samples have come."""
-        if not _surplus(self._engine.state.history):
-            self._due_since = None
-            return
-        self._due_since = now if self._due_since is None else self._due_since
-        if now - self._due_since >= _GRACE:
-            self._thread.poke()
+    def _applied(self, op: ops.LoggedOp) -> None:
+        super()._applied(op)
+        if isinstance(op, ops.Records | ops.Extend):
+            self._state.apply(ops.Evict(self.history_limit))
+            if not _compressible(self._state.history):
+                self._due_since = None
+            elif self._due_since is None:
+                self._due_since = op.now
+            if self._due_since is not None and op.now - self._due_since >= _GRACE:
+                self._compactor.poke()
+        elif isinstance(op, ops.DeleteThing) and self._state.history.stored:
+            self._purging = True
+            self._compactor.poke()
 
-    def purge(self) -> None:
-        """After a thing has been deleted."""
-        if self._engine.state.history.stored:
-            self._deleted = True
-            self._thread.poke()
+    def _shut_down(self) -> None:
+        self._compactor.stop()
 
-    def stop(self) -> None:
-        self._thread.stop()
-
-    def _work(self) -> float | None:
-        state = self._engine.state
-        with self._engine.lock:
-            live = state.catalog.series.live.copy()
-            if not (old := self._with_deleted(state.history, live) or _surplus(state.history)):
+    def _compact(self) -> float | None:
+        with self._lock:
+            live = self._state.catalog.series.live.copy()
+            if not (old := self._next_to_purge(live) or _compressible(self._state.history)):
                 return None
-        new = _compressed(old, live)
-        with self._engine.lock:
-            state.history = state.history.storing(old, new)
+        new = _compressed(live_blocks(old, live))
+        with self._lock:
+            self._state.apply(ops.Compact(old, new))
         del old
         release_memory()
         return 0
 
-    def _with_deleted(self, history: History, live: Array) -> list[Part]:
-        found = (part for part in history.stored if not live[part.index.low].all())
-        first = next(found, None) if self._deleted else None
-        self._deleted = first is not None
-        return [first] if first else []
+    def _next_to_purge(self, live: Array) -> list[Part]:
+        stale = (part for part in self._state.history.stored if not live[part.index.low].all())
+        first = list(islice(stale, 1)) if self._purging else []
+        self._purging = bool(first)
+        return first
 
 
-def _compressed(parts: Sequence[Part], live: Array) -> list[Part]:
-    blocks = [
-        kept for part in parts for block in part.everything() for kept in block.pick(live[block.series])
-    ]
-    pieces = ceil(sum(block.nbytes for block in blocks) / (4 * _PART))
-    lots = split_by_arrival(blocks, [piece / pieces for piece in range(1, pieces)]) if blocks else ()
-    return [CompressedPart(lot) for lot in lots if lot]
+def _compressed(blocks: list[Block]) -> list[Part]:
+    return [CompressedPart(lot) for lot in in_lots(blocks, ceil(sum(b.nbytes for b in blocks) / (4 * _PART)))]
 
 
-def _surplus(history: History) -> list[Part]:
-    """The oldest plain parts, once there are enough of them."""
+def _compressible(history: SampleHistory) -> list[Part]:
+    """Returns the oldest plain parts, once there are enough of them."""
     plain, taken = sum(part.nbytes for part in history.recent), 0
     for count, part in enumerate(history.recent, 1):
         if (taken := taken + part.nbytes) >= _PART:

@@ -1,34 +1,47 @@
 """The engine of a read-only recorder. It follows a directory that another process may be writing to."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from thinghistory.core import ops
 from thinghistory.core.errors import StorageError
-from thinghistory.core.time.instants import LATEST
-from thinghistory.disk.follower import Reading, retried
+from thinghistory.core.state import State
+from thinghistory.disk.files.directory import Damage
+from thinghistory.disk.follower import Follower, retried
 from thinghistory.disk.storage import default_limit
 from thinghistory.recording.clock import Clock
-from thinghistory.recording.engines.live import Engine, closed_error
+from thinghistory.recording.engines.engine import Engine
+from thinghistory.recording.engines.journal import Journal
 
 
-class Observer(Engine):
+class ReadOnlyEngine(Engine):
     def __init__(self, clock: Clock, path: Path) -> None:
-        self.reading = retried(lambda: Reading(path))
-        super().__init__(clock, None, self.reading.found.settings["history_limit"] or default_limit(path), 0)
-        self.state = self.reading.state
+        self._follower = retried(lambda: Follower(path))
+        settings = self._follower.found.settings
+        limit = settings["history_limit"] or default_limit(path)
+        super().__init__(clock, self._follower.state, Journal(), settings["node"], limit)
 
-    def _enter(self) -> None:
-        if self.closed:
-            raise closed_error()
-        self.reading = retried(self.reading.latest)
-        self.state = self.reading.state
+    @contextmanager
+    def read(self) -> Iterator[State]:
+        with self._lock:
+            if self.closed:
+                raise self._closed_error()
+            self._follower = retried(self._follower.latest)
+            self._state = self._follower.state
+            yield self._state
 
-    def check(self) -> None:
-        if self.closed:
-            raise closed_error()
-        raise StorageError(f"{self.reading.files.path} was opened read-only")
+    def check_writable(self) -> None:
+        raise (
+            self._closed_error()
+            if self.closed
+            else StorageError(f"{self._follower.files.path} was opened read-only")
+        )
 
-    def step(self) -> None:
-        """Closing windows is the writer's job."""
+    def damage(self) -> list[Damage]:
+        return self._follower.files.all_damage()
 
-    def deadline(self) -> int:
-        return LATEST
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            self._state.apply(ops.DropHistory())

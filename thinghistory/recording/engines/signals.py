@@ -1,10 +1,10 @@
-"""Holds Ctrl-C back while the recorder's state changes.
+"""Defers Ctrl-C, SIGTERM and SIGALRM while the recorder's state changes.
 
 A signal's handler runs in the main thread between any two steps of Python, and the usual ones raise. That
 would leave a change half made, so the handler is called when the change is done.
 """
 
-import _signal as signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 20 times the cost
+import signal
 import threading
 from contextlib import ContextDecorator
 from types import FrameType
@@ -13,8 +13,8 @@ from typing import Any
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, name)]
 
 
-class _Shield(ContextDecorator):
-    """Re-entrant. A second signal is not held back, so that a program can always be stopped."""
+class _SignalDeferral(ContextDecorator):
+    """A re-entrant context. A second signal is not deferred, so that a program can always be stopped."""
 
     def __init__(self) -> None:
         self._depth = 0
@@ -48,27 +48,27 @@ class _Shield(ContextDecorator):
             self._held = number, frame
 
 
-shield = _Shield()
+deferring_signals = _SignalDeferral()
 
 
-class ShieldedLock:
-    """A re-entrant lock that is held under the shield."""
+class SignalSafeLock:
+    """A re-entrant lock that defers signals while it is held."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
 
     def acquire(self, blocking: bool = True) -> bool:
-        shield.__enter__()
+        deferring_signals.__enter__()
         acquired = False
         try:
             return (acquired := self._lock.acquire(blocking))
         finally:
             if not acquired:
-                shield.__exit__()
+                deferring_signals.__exit__()
 
     def release(self) -> None:
         self._lock.release()
-        shield.__exit__()
+        deferring_signals.__exit__()
 
     def __enter__(self) -> None:
         self.acquire()

@@ -2,13 +2,14 @@
 
 import ssl
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.names import checked_name, checked_patterns
+from thinghistory.core import checks
+from thinghistory.core.errors import InputError, InvalidValueError
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.forwarding import CONFIG_KEYS, ForwardingConfig
 from thinghistory.plugins import Plugin, Settings, load
@@ -51,7 +52,7 @@ class Config:
     def from_file(cls, path: Path) -> Self:
         try:
             return cls.from_mapping(read_yaml(path))
-        except (InvalidValueError, InvalidTypeError) as error:
+        except InputError as error:
             raise InvalidValueError(f"{path}: {error}") from None
 
     @classmethod
@@ -59,8 +60,6 @@ class Config:
         top = Settings(mapping)
         top.only(*_PARTS, *_VALUES, *CONFIG_KEYS)
         top.sections("digests")  # they must be mappings; the store checks the rest
-        if not 0 <= (port := top.integer("port", 8420)) <= 65535:
-            raise InvalidValueError("port must be from 0 to 65535")
         return cls(
             consumers=_consumers(top),
             plugins=_plugins(top),
@@ -69,7 +68,7 @@ class Config:
             forwarding=ForwardingConfig.from_mapping({key: top[key] for key in CONFIG_KEYS if key in top}),
             tls=None if top.get("tls") is None else _tls(Settings(top["tls"], "tls")),
             host=top.text("host", "127.0.0.1"),
-            port=port,
+            port=top.checked("port", partial(checks.integer, lowest=0, highest=65535), 8420),
             node=top.text("node", None),
             history_limit=top.integer("history-limit", None),
             store_url=top.text("store-url", None),
@@ -80,10 +79,10 @@ def _consumers(top: Settings) -> list[ConsumerConfig]:
     found: dict[str, ConsumerConfig] = {}
     for section in top.sections("consumers"):
         section.only("token", "things", "parameters")
-        token = checked_name(section.text("token"), section.where("token"))
+        token = checks.name(section.text("token"), section.where("token"))
         if token in found:
             raise InvalidValueError(f"{section.where('token')}: another consumer has the token {token!r}")
-        things = checked_patterns(section.texts("things"), section.where("things"))
+        things = checks.patterns(section.texts("things"), section.where("things"))
         given = _underscored(section.get("parameters"), section.where("parameters"))
         with section.blaming("parameters"):
             parameters = HistoryParameters.from_dict(given)
@@ -101,7 +100,8 @@ def _underscored(parameters: object, path: str) -> dict[str, Any]:
 
 
 def _plugins(top: Settings) -> list[tuple[type[Plugin], Settings]]:
-    """A plug-in's name outlives edits of the file, since its session at a broker hangs on it."""
+    """Loads the plug-ins. Their names must outlive edits of the file, since a broker's session depends on
+    them."""
     found: dict[str, tuple[type[Plugin], Settings]] = {}
     for section in top.sections("plugins"):
         use = section.text("use")

@@ -21,7 +21,8 @@ _COMPARISONS = ("EQ", "NEQ", "LT", "LTE", "GT", "GTE")
 
 class _Loader(yaml.SafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        """PyYAML lets any error out if text, such as the key 2024-02-30, is not of the type it looks like."""
+        """Builds a node, and names the line if text such as 2024-02-30 is not of the type that it looks
+        like."""
         try:
             return super().construct_object(node, deep)
         except ValueError, LookupError, AttributeError, TypeError, OverflowError:
@@ -30,7 +31,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_yaml(path: Path) -> Any:
-    """A variable is put in after parsing, so that nothing in it can change the file's structure."""
+    """Reads the file. Variables are substituted after parsing, so that none can change its structure."""
     try:
         loader = _Loader(path.read_bytes())
         root = loader.get_single_node()
@@ -72,7 +73,8 @@ def _prepare(node: yaml.Node, key: str, seen: set[int]) -> None:
 
 
 def _substitute(node: yaml.ScalarNode, key: str) -> None:
-    """Unquoted, a variable may be a number or a flag. A secret, a date and `+10:00` are always text."""
+    """Substitutes variables. Unquoted, a variable may be a number or a flag. A secret, a date and `+10:00`
+    are always text."""
 
     def variable(match: re.Match[str]) -> str:
         if match[1]:
@@ -92,8 +94,8 @@ def _substitute(node: yaml.ScalarNode, key: str) -> None:
 
 
 def _correct_type(node: yaml.ScalarNode, key: str) -> None:
-    """A digest's filter takes a value of any type, so no later check would notice that YAML reads `ON` as
-    true and `1e3` as text."""
+    """Corrects YAML's guesses in a digest's filter, where no later check would notice `ON` as true or `1e3`
+    as text."""
     if node.tag.endswith(":int") and _OTHER_BASE.fullmatch(node.value):
         node.tag = _TEXT
     elif key in _COMPARISONS and not node.style:

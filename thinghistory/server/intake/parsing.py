@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thinghistory.core.catalog import MAX_PROPERTIES
-from thinghistory.core.columnar.table import distinct
+from thinghistory.core.columnar.arrays import distinct
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.ingest.rows import Rows
 from thinghistory.formats.influx import line_protocol
@@ -44,7 +44,7 @@ def from_json(body: bytes) -> Write:
 
 
 def from_few_lines(body: bytes, precision: str) -> PointList | None:
-    """None if it takes `from_lines`."""
+    """Parses a short body of plain lines, or returns None if it needs `from_lines`."""
     points = line_protocol.few_points(body, precision) if len(body) <= SMALL else None
     return PointList(points) if points else None
 
@@ -72,13 +72,13 @@ def _tables(lots: list[Points]) -> list[Rows]:
 
 
 def _property_hashes(points: Points) -> NDArray[np.int64]:
-    """Equal for the same property of the same thing, so they never count too many."""
+    """Returns a hash for each distinct property of each thing. Collisions can only lower their count."""
     things, names = (np.fromiter(map(hash, each), np.int64) for each in (points.things, points.cells.names))
     return distinct(3 * things[points.thing_index[points.cells.rows]] + names[points.cells.name_index])
 
 
 def _check_properties(count: int) -> None:
-    """The recorder would refuse them too, but only after seconds of work on each in turn."""
+    """Refuses too many properties at once. The recorder would take seconds to get there."""
     if count > MAX_PROPERTIES:
         raise InvalidValueError(
             f"a recorder holds {MAX_PROPERTIES:,} properties at most, and the request names {count:,}"

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from thinghistory.core.columnar.table import edges_from, spread
+from thinghistory.core import checks
+from thinghistory.core.columnar.arrays import edges_from, spread
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.names import checked_name
-from thinghistory.core.time.instants import instants_ns
+from thinghistory.core.messages import brief
+from thinghistory.core.time.instants import instant_ns, instants_ns
+from thinghistory.core.time.parsing import parse_iso
 from thinghistory.formats.influx.line_protocol import Point, Points
 from thinghistory.formats.pivot import Fields, Index
-from thinghistory.server.instants import body_ns
 
 _FIELDS = frozenset(("thing", "values", "at"))
 _SHAPE = 'an object with "thing", "values" and, if you like, "at"'
@@ -29,8 +30,15 @@ def checked_update(update: Any, path: str) -> Point:
     if not isinstance(update.get("values"), dict):
         raise InvalidTypeError(f'{path} needs "values", an object of property names and values')
     at = update.get("at")
-    thing = checked_name(update.get("thing"), f'the "thing" of {path}')
+    thing = checks.name(update.get("thing"), f'the "thing" of {path}')
     return Point(thing, update["values"], None if at is None else body_ns(at, f'the "at" of {path}'))
+
+
+def body_ns(at: Any, field: str) -> int:
+    """Returns the epoch nanoseconds of an update's time: RFC 3339 with an offset, or epoch seconds."""
+    if type(at) not in (str, int, float):
+        raise InvalidTypeError("must be an RFC 3339 time or epoch seconds", field, brief(at))
+    return parse_iso(at, field, None, ", or epoch seconds") if type(at) is str else instant_ns(at, field)
 
 
 def each_checked(updates: list[Any]) -> list[Point]:
@@ -38,13 +46,13 @@ def each_checked(updates: list[Any]) -> list[Point]:
 
 
 def checked_updates(updates: list[Any], now_ns: int) -> Points:
-    """They are checked in bulk, and one by one only to name the fault."""
+    """Checks updates in bulk, and one by one only to name a fault."""
     try:
         things, values = list(map(itemgetter("thing"), updates)), list(map(itemgetter("values"), updates))
         if not _FIELDS.issuperset(chain.from_iterable(updates)) or set(map(type, values)) - {dict}:
             raise ValueError
         for thing in set(things):
-            checked_name(thing, "thing")
+            checks.name(thing, "thing")
         times = _times([update.get("at") for update in updates], now_ns)
     except KeyError, TypeError, ValueError:
         each_checked(updates)
@@ -68,7 +76,7 @@ def _times(stamps: list[Any], now_ns: int) -> NDArray[np.int64]:
 
 
 def _laid_out(things: Sequence[str], values: Sequence[dict[str, Any]], times: NDArray[np.int64]) -> Points:
-    """Most updates have the same names as others, so names are looked up for each shape, not each cell."""
+    """Lays updates out in columns. Most share their names, so names are looked up once for each shape."""
     thing_index, distinct_things = _codes(things)
     shape_index, shapes = _codes(list(map(tuple, values)))
     name_index, names = _codes(list(chain.from_iterable(shapes)))
@@ -81,7 +89,7 @@ def _laid_out(things: Sequence[str], values: Sequence[dict[str, Any]], times: ND
 
 
 def _codes(items: Sequence[Any]) -> tuple[Index, list[Any]]:
-    """For each item its index among the distinct ones, and those."""
+    """Returns each item's index among the distinct ones, and those."""
     if items and items.count(items[0]) == len(items):
         return np.zeros(len(items), np.intp), [items[0]]
     numbers: defaultdict[Any, int] = defaultdict(count().__next__)

@@ -31,7 +31,7 @@ def require(grant: Grant, right: str) -> None:
 
 
 def admit(request: Request, right: str | None) -> Grant:
-    """What the request's token allows, which must include `right`."""
+    """Returns what the request's token allows, which must include `right`."""
     secret = _secret(request.headers.get("authorization", ""))
     grant = service_of(request).keyring.find(secret)
     if grant is None:
@@ -52,7 +52,8 @@ class _Needs(HTTPBearer):
 
 
 def _secret(header: str) -> str:
-    """InfluxDB 2 clients send `Token`. Those for InfluxDB 1 send a password."""
+    """Returns the token in an `Authorization` header. InfluxDB 2 clients send `Token`. Those for InfluxDB 1
+    send a password."""
     scheme, _, secret = header.partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):
@@ -61,7 +62,7 @@ def _secret(header: str) -> str:
 
 
 def once(grant: Grant, key: str | None, purpose: str = "write") -> str | None:
-    """The recorder's key for a request's `Idempotency-Key`."""
+    """Returns the recorder's key for a request's `Idempotency-Key`."""
     if not key:
         return None
     return hashlib.blake2b(repr((purpose, grant.owner, key)).encode(), digest_size=16).hexdigest()

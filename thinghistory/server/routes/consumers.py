@@ -1,4 +1,5 @@
-"""Consumers over HTTP. A poll moves no position, so it is safe to repeat, and all wait on one thread."""
+"""The routes of consumers. A poll moves no position, so it is safe to repeat, and it waits without a
+thread."""
 
 import asyncio
 from typing import Annotated, Any
@@ -6,12 +7,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from thinghistory.core import checks
 from thinghistory.core.checks import fields
 from thinghistory.core.entries.batch import HistoryBatch
-from thinghistory.core.errors import InvalidValueError, UnknownTokenError
-from thinghistory.core.names import checked_patterns
-from thinghistory.core.parameters import HistoryParameters, checked_count
-from thinghistory.core.time.instants import SECOND, duration_ns
+from thinghistory.core.errors import InvalidValueError, TokenConflictError, UnknownTokenError
+from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.time.durations import duration_ns
+from thinghistory.core.time.instants import SECOND
 from thinghistory.recording.consumer import Consumer
 from thinghistory.recording.registering import resolved
 from thinghistory.server.routes import schemas
@@ -26,7 +28,6 @@ from thinghistory.server.transport.queries import Count, only
 router = APIRouter(tags=["consumers"])
 
 MOST_ENTRIES = 100_000
-MOST_ON_THE_LOOP = 1000  # more may have to come from disk, so a thread loads them
 FEW_ENTRIES = 100  # quicker to encode than to hand to a thread
 
 
@@ -49,12 +50,7 @@ async def poll(
     only(request, ["after", "max_count", "min_count", "timeout"])
     seconds, most = duration_ns(timeout, "timeout") / SECOND, min(max_count or MOST_ENTRIES, MOST_ENTRIES)
     consumer = await run_in_threadpool(service_of(request).recorder.consumer, token)
-    batch = None
-    if seconds and min_count:
-        if most <= MOST_ON_THE_LOOP:
-            batch = await _wait(request, consumer, most, min_count, seconds, after)
-        else:
-            await _wait(request, consumer, 1, min_count, seconds, after)
+    batch = await _wait(request, consumer, most, min_count, seconds, after) if seconds and min_count else None
     if batch is None:
         batch = await run_in_threadpool(consumer.get_thing_history, most, after=after)
     return _answer(batch) if len(batch) <= FEW_ENTRIES else await run_in_threadpool(_answer, batch)
@@ -63,9 +59,9 @@ async def poll(
 async def _wait(
     request: Request, consumer: Consumer, most: int, least: int, seconds: float, after: int
 ) -> HistoryBatch | None:
-    """Gives up when the client leaves or the service stops."""
+    """Polls, and returns None if the client leaves or the service stops first."""
     poll = consumer.get_thing_history_async(most, min_count=least, timeout=seconds, after=after)
-    polling = asyncio.create_task(service_of(request).waiting_room.run(poll))
+    polling = asyncio.create_task(poll)
     tasks = [polling, *map(asyncio.create_task, [_departure(request), request.app.state.stopping.wait()])]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -90,7 +86,7 @@ async def clear(request: Request, grant: MayConsume, token: str) -> Response:
     """Frees the entries up to the sequence `through`, as far as they have been handed out."""
     service = service_of(request)
     body = fields(await read_json(request), "the body", known=["through"], required=["through"])
-    through = checked_count(body["through"], "through")
+    through = checks.count(body["through"], "through")
     _refuse_forwarded(service, token)
 
     def free() -> None:
@@ -119,7 +115,7 @@ async def register(request: Request, grant: MayConsume, token: str, replace: boo
         raise InvalidValueError("a token cannot end with /history, the address of a consumer's entries")
     service = service_of(request)
     body = fields(await read_json(request), "the body", known=["things", "parameters"], required=["things"])
-    things = checked_patterns(body["things"] if type(body["things"]) is list else [body["things"]], "things")
+    things = checks.patterns(body["things"] if type(body["things"]) is list else [body["things"]], "things")
     parameters = HistoryParameters.from_dict({} if body.get("parameters") is None else body["parameters"])
     if (store_options := parameters.history_store_parameters) and (
         store_options.url or store_options.replicas
@@ -157,8 +153,8 @@ def _check_change(
     if not replace:
         try:  # the recorder refuses, and says what differs
             service.recorder.register(things, parameters, token=known.token)
-        except InvalidValueError as error:
-            raise Refusal(409, str(error).replace("pass replace=True", "add ?replace=true")) from None
+        except TokenConflictError as error:
+            raise Refusal(409, f"{error.conflict}: add ?replace=true to change it") from None
 
 
 @router.delete("/api/consumers/{token:path}", status_code=204)

@@ -87,7 +87,7 @@ class _Snapshot:
 
 
 def _filled(number: _Number, labels: list[str], items: Mapping[Any, dict[str, Any]]) -> Metric:
-    """`items` are by their labels' values. One that lacks the number is left out."""
+    """Builds a metric. `items` are by their labels' values. One that lacks the number is left out."""
     family = number.family(*labels)
     for values, item in items.items():
         if isinstance(value := number.value(item), int | float):

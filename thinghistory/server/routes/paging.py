@@ -43,12 +43,13 @@ class Cursor:
 
     @classmethod
     def at(cls, batch: HistoryBatch, row: int, count: int) -> Self:
-        """All entries of one time are in one batch."""
+        """Returns the cursor after a row. All entries of one time are in one batch."""
         last = batch[row]
         return cls(last.time_ns, row + 1 - int(batch.times_ns.searchsorted(last.time_ns)), count, _mark(last))
 
     def next_row(self, batch: HistoryBatch) -> int:
-        """If the last entry is gone, its time starts over: an entry had better come twice than never."""
+        """Returns the row that follows the cursor. If its entry is gone, that time starts over, so that none
+        is skipped."""
         first, stop = (int(batch.times_ns.searchsorted(self.time_ns, side)) for side in ("left", "right"))
         peers = batch[first:stop]
         if 0 < self.place <= len(peers) and _mark(peers[self.place - 1]) == self.mark:
@@ -57,13 +58,14 @@ class Cursor:
 
 
 def _mark(entry: HistoryEntry) -> str:
-    """A thing has one window at a time, whose values may change. It may have many updates."""
+    """Returns a hash that identifies an entry among those of its time: a window by its thing, an update by
+    its values too."""
     known_by = entry.thing, entry.values if entry.end_ns == entry.time_ns else None
     return blake2b(repr(known_by).encode(), digest_size=8).hexdigest()
 
 
 def page(batches: Iterable[HistoryBatch], cursor: Cursor, limit: int) -> tuple[list[bytes], Cursor | None]:
-    """The JSON of the entries that follow `cursor`, and the next cursor, if there are more."""
+    """Returns the JSON of the entries that follow `cursor`, and the next cursor, if there are more."""
     texts: list[bytes] = []
     size, last = 0, (HistoryBatch(), 0)
     for batch in batches:

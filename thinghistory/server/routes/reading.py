@@ -1,7 +1,9 @@
 """The routes that read: current values, the available history and digests' rows. Each runs on a thread."""
 
 import bisect
+import time
 from collections.abc import Generator, Iterable
+from datetime import tzinfo
 from itertools import islice
 from typing import Annotated, Any, Literal
 
@@ -13,9 +15,10 @@ from starlette.background import BackgroundTask
 from thinghistory.core.entries.batch import HistoryBatch, jsonable
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.parameters import HistoryParameters
-from thinghistory.core.time.instants import LIMIT, SECOND, to_text, zone
+from thinghistory.core.time.instants import LIMIT, SECOND, to_text
+from thinghistory.core.time.parsing import parse_time
+from thinghistory.core.time.zones import zone
 from thinghistory.formats.output.writing import csv_pieces
-from thinghistory.server.instants import query_instant
 from thinghistory.server.routes import schemas
 from thinghistory.server.routes.access import MayRead, service_of
 from thinghistory.server.routes.paging import Cursor, page
@@ -79,10 +82,10 @@ def read_history(
     only(request, ["things", "start", "end", "limit", "cursor", "format", *_PARAMETERS])
     recorder, parameters, place = service_of(request).recorder, _parameters(request), Cursor.parse(cursor)
     its_zone = zone(parameters.timezone)
-    low, high = query_instant(start, "start", its_zone), query_instant(end, "end", its_zone)
+    low, high = _instant(start, "start", its_zone), _instant(end, "end", its_zone)
     if format == "csv" or (format is None and "text/csv" in request.headers.get("accept", "")):
         return _csv(recorder.scan(things or "*", parameters, start=low, end=high))
-    pinned = {name: f"{time}Z" for name, time in (("start", low), ("end", high)) if time is not None}
+    pinned = {name: f"{at}Z" for name, at in (("start", low), ("end", high)) if at is not None}
     # A window may begin before any time that a read takes, and changes need the values before the page.
     if place.time_ns >= SECOND - LIMIT and not parameters.changes_only:
         low = np.datetime64(place.time_ns, "ns")
@@ -107,8 +110,15 @@ def digest_rows(
     return json_response({"columns": columns, "rows": found[:limit], "more": len(found) > limit})
 
 
+def _instant(text: str | None, field: str, tz: tzinfo) -> np.datetime64 | None:
+    if text is None:
+        return None
+    return np.datetime64(parse_time(text, field, tz, time.time_ns(), small_epochs=True), "ns")
+
+
 def _csv(batches: Iterable[HistoryBatch]) -> Response:
-    """Closing the pieces frees their temporary files, also when the client has left early."""
+    """Streams the batches as CSV. Closing the pieces frees their temporary files, also when the client has
+    left early."""
 
     def written() -> Generator[str]:
         yield from csv_pieces(batches)
@@ -125,7 +135,8 @@ def _parameters(request: Request) -> HistoryParameters:
 
 
 def _parameter(name: str, texts: list[str]) -> Any:
-    """Text that is not of the parameter's type stays text, for `HistoryParameters` to refuse."""
+    """Converts a query's parameter. Text that is not of the parameter's type stays text, for
+    `HistoryParameters` to refuse."""
     kind, text = _PARAMETERS[name].get("type"), texts[-1]
     if name == "compute":
         return [each.strip() for each in ",".join(texts).split(",") if each]

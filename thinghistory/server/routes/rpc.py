@@ -6,8 +6,8 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError, StorageError
-from thinghistory.core.messages import nearest
+from thinghistory.core.errors import InputError, InvalidValueError, StorageError
+from thinghistory.core.messages import brief, suggestion
 from thinghistory.server.routes import schemas
 from thinghistory.server.routes.access import AnyToken, IdempotencyKey, once, require, service_of
 from thinghistory.server.routes.rpc_methods import METHODS, logged
@@ -85,7 +85,7 @@ def _reply(service: Service, call: Any, key: str | None) -> dict[str, Any]:
         return _failure(None, INVALID_REQUEST, f"a call is {shape}")
     name, params, its_id = call["method"], call.get("params") or {}, call.get("id")
     if name not in METHODS:
-        cause = f"there is no method {name!r:.60}: did you mean {nearest(name, METHODS)!r}?"
+        cause = f"there is no method {brief(name)}{suggestion(name, METHODS)}"
         return _failure(its_id, NO_SUCH_METHOD, cause)
     if not isinstance(params, dict):
         return _failure(its_id, INVALID_PARAMS, "params must be an object")
@@ -94,7 +94,7 @@ def _reply(service: Service, call: Any, key: str | None) -> dict[str, Any]:
             result = _log_once(service, params, key)
         else:
             result = METHODS[name].call(service.recorder.store, params)
-    except (InvalidValueError, InvalidTypeError) as error:
+    except InputError as error:
         return _failure(its_id, INVALID_PARAMS, str(error))
     except StorageError as error:
         return _failure(its_id, STORE_ERROR, str(error))
@@ -102,7 +102,8 @@ def _reply(service: Service, call: Any, key: str | None) -> dict[str, Any]:
 
 
 def _log_once(service: Service, params: dict[str, Any], key: str) -> dict[str, Any]:
-    """The key is noted after the event, so a kill between the two can repeat an event but never lose one."""
+    """Logs an event unless the key has been used. The key is noted after the event, so a kill between the two
+    can repeat an event but never lose one."""
     recorder = service.recorder
     with _logging:
         if not recorder.remembers(key):

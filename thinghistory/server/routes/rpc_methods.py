@@ -10,6 +10,7 @@ import numpy as np
 from thinghistory.core import checks
 from thinghistory.core.entries.batch import jsonable
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
+from thinghistory.core.messages import brief
 from thinghistory.core.time.instants import checked_ns
 from thinghistory.store.history_store import HistoryStore
 from thinghistory.store.reading import read_events_after
@@ -36,13 +37,13 @@ def _labels(params: Params) -> list[Any]:
 
 
 def _given(params: Params, *known: str, required: tuple[str, ...] = ()) -> Params:
-    """A null is the same as leaving the parameter out."""
+    """Checks the parameters, and drops those that are null."""
     given = checks.fields(params, "params", known, required)
     return {name: value for name, value in given.items() if value is not None}
 
 
 def logged(params: Params) -> Params:
-    """The result of `log`."""
+    """Returns the result of `log`."""
     return {"id": history_id(checked_labels(_labels(params)))}
 
 
@@ -57,7 +58,7 @@ def _log(store: HistoryStore, params: Params) -> Params:
 
 def _instant(milliseconds: Any) -> np.datetime64:
     if type(milliseconds) not in (int, float) or abs(milliseconds) >= 2**63:
-        raise InvalidTypeError(f"timestamp must be epoch milliseconds, not {checks.brief(milliseconds)}")
+        raise InvalidTypeError(f"timestamp must be epoch milliseconds, not {brief(milliseconds)}")
     return np.datetime64(checked_ns(round(milliseconds * 1000) * 1000, "timestamp"), "ns")
 
 
@@ -95,9 +96,7 @@ def _get_history(store: HistoryStore, params: Params) -> Params | None:
     if "after" not in given:
         return _shown(history, history.events)
     if event_place(after := given["after"])[0] != history.id:
-        raise InvalidValueError(
-            f"after must be the id of an event in this history, not {checks.brief(after)}"
-        )
+        raise InvalidValueError(f"after must be the id of an event in this history, not {brief(after)}")
     return _shown(history, read_events_after(store.database, after, MOST_EVENTS + 1))
 
 

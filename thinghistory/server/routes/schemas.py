@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from thinghistory.core.parameters import SUFFIXES
+from thinghistory.core.aggregates import AGGREGATES
 
 Schema = dict[str, Any]
 
@@ -33,12 +33,12 @@ def one_or_more(schema: Schema) -> Schema:
 
 
 def takes(schema: Schema, media_type: str = "application/json") -> dict[str, Any]:
-    """The `openapi_extra` of a route that reads its own body."""
+    """Returns the `openapi_extra` of a route that reads its own body."""
     return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
 
 
 def gives(schema: Schema, status: int = 200) -> dict[int | str, dict[str, Any]]:
-    """The `responses` of a route that makes its own answer."""
+    """Returns the `responses` of a route that makes its own answer."""
     return {status: {"content": {"application/json": {"schema": schema}}}}
 
 
@@ -66,7 +66,7 @@ THINGS = record(
 PARAMETERS: dict[str, Schema] = {
     **dict.fromkeys(("properties", "properties_to_exclude"), array(NAME)),
     **dict.fromkeys(("sampling_window", "cooldown_period", "window_offset", "max_hold"), DURATION),
-    "compute": array({"enum": list(SUFFIXES)}),
+    "compute": array({"enum": [each.name for each in AGGREGATES]}),
     "timezone": TEXT | {"examples": ["Europe/Berlin"]},
     "meter": {"enum": ["total", "resetting"]},
     **dict.fromkeys(("max_count", "max_bytes"), COUNT),

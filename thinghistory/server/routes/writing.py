@@ -56,12 +56,13 @@ async def ping(grant: MayWrite) -> Response:
 
 
 def _admitted(request: Request) -> str | None:
-    """Checks the token, and gives the recorder's key for the request, if it has an `Idempotency-Key`."""
+    """Checks the token, and returns the recorder's key for the request, if it has an `Idempotency-Key`."""
     return once(admit(request, "write"), request.headers.get("idempotency-key"))
 
 
 def _precision(request: Request) -> str:
-    """InfluxDB's clients send many parameters that mean nothing here, so only a near miss is refused."""
+    """Returns the precision. InfluxDB's clients send many other parameters, so only a near miss is
+    refused."""
     query = request.query_params
     if "precision" in query:
         return query["precision"]

@@ -15,7 +15,7 @@ def json_response(content: Any, status: int = 200) -> Response:
 
 
 def json_array(texts: Iterable[bytes]) -> orjson.Fragment:
-    """A part of an answer, from items that are JSON already."""
+    """Returns a part of an answer, from items that are JSON already."""
     return orjson.Fragment(b"[%b]" % b",".join(texts))
 
 

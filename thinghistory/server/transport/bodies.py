@@ -23,7 +23,7 @@ _LONG_INTEGER = re.compile(rb"[\[:,\s](?:-0{19}|0{20})0*+(?![.e])")
 
 
 async def read_body(request: Request) -> bytes:
-    """The body, unzipped. Reading stops at the limit."""
+    """Returns the body, unzipped. Reading stops at the limit."""
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip"):
         raise Refusal(415, f"Content-Encoding must be gzip or identity, not {encoding!r:.40}")
@@ -86,7 +86,7 @@ def parse_json(body: bytes) -> Any:
 
 
 def _may_be_rounded(body: bytes) -> bool:
-    """orjson turns an integer past 64 bits into a float."""
+    """Returns whether the body may have an integer past 64 bits, which orjson would turn into a float."""
     shapes = body.translate(_DIGITS_AS_ZEROS)
     return b"0" * 19 in shapes and bool(_LONG_INTEGER.search(shapes))
 

@@ -20,7 +20,8 @@ class Connection(HttpToolsProtocol):
         self.parser = _Parser(self)
 
     def data_received(self, data: bytes | memoryview) -> None:
-        """httptools would collect a header of any length, before any token is checked."""
+        """Limits a request's head, since httptools would collect one of any length before the token is
+        checked."""
         self._since_body += len(data)
         super().data_received(data)
         if self._since_body > LONGEST_HEAD:

@@ -9,7 +9,11 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError, ThingHistoryError, UnknownTokenError
+from thinghistory.core.errors import (
+    InputError,
+    ThingHistoryError,
+    UnknownTokenError,
+)
 
 KINDS = HTTPException, RequestValidationError, ClientDisconnect, ThingHistoryError, OSError
 
@@ -47,6 +51,6 @@ def _judge(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
             return 400, "the request ended before its body did", None
         case UnknownTokenError():
             return 404, str(error), None
-        case InvalidValueError() | InvalidTypeError():
+        case InputError():
             return 400, str(error), None
     return 503, str(error), {"Retry-After": "5"}

@@ -6,8 +6,7 @@ from typing import Annotated
 from fastapi import Query, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.messages import nearest
+from thinghistory.core import checks
 
 Count = Annotated[int, Query(ge=0, lt=2**63)]
 
@@ -27,7 +26,8 @@ class PlainQueries:
 
 
 def _plain(query: bytes, *, deleting: bool) -> bytes:
-    """When `deleting`, an empty parameter stays and is refused: without its limit, all would go."""
+    """Drops empty parameters, and makes bare ones true. When `deleting`, an empty parameter stays and is
+    refused: without its limit, all would go."""
     kept = []
     for pair in filter(None, query.split(b"&")):
         name, equals, value = pair.partition(b"=")
@@ -39,9 +39,5 @@ def _plain(query: bytes, *, deleting: bool) -> bytes:
 
 
 def only(request: Request, known: Collection[str]) -> None:
-    """For routes where a misspelt parameter would give another result without a word."""
-    for key in request.query_params:
-        if key not in known:
-            raise InvalidValueError(
-                f"there is no parameter {key!r:.60}: did you mean {nearest(key, known)!r}?"
-            )
+    """Refuses unknown parameters, for routes where a misspelt one would silently give another result."""
+    checks.fields(request.query_params, "the query", known, noun="parameter")

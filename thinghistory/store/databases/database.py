@@ -8,7 +8,6 @@ that is yet to be committed.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from itertools import islice
 from typing import Any
 
 from sqlalchemy import URL, ColumnElement, Connection, Select, Table
@@ -25,7 +24,7 @@ PAGE = 5000  # rows in hand at once
 
 
 def fold(text: str) -> str:
-    """Text as filters compare it."""
+    """Returns text as filters compare it."""
     return text[:COMPARED_CHARACTERS].upper()[:COMPARED_CHARACTERS]
 
 
@@ -34,19 +33,19 @@ class Field(ABC):
 
     @abstractmethod
     def json(self) -> Sql:
-        """Its JSON text. NULL if it is missing."""
+        """Returns SQL for its JSON text; NULL if it is missing."""
 
     @abstractmethod
     def number(self) -> Sql:
-        """Its number, with bools as 0 and 1. NULL for anything else."""
+        """Returns SQL for its number, with bools as 0 and 1; NULL for anything else."""
 
     @abstractmethod
     def is_a(self, kind: str) -> Sql:
-        """Whether it is a "string", "number", "boolean" or "null". May be NULL if it is missing."""
+        """Returns whether it is a "string", "number", "boolean" or "null". May be NULL if it is missing."""
 
     @abstractmethod
     def operands(self, value: str | float) -> tuple[Sql, Sql]:
-        """The field and `value`, ready to be compared, given that they are of one kind."""
+        """Returns the field and `value`, ready to be compared, given that they are of one kind."""
 
 
 class Database(ABC):
@@ -63,13 +62,13 @@ class Database(ABC):
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """A transaction that sees one state of the database and cannot change it."""
+        """Opens a transaction that sees one state of the database and cannot change it."""
         with self._guarded(), self._read() as connection:
             yield connection
 
     @contextmanager
     def write(self, *, snapshot: bool = False) -> Iterator[Connection]:
-        """A transaction that is on disk when it ends. With `snapshot` it sees no concurrent change."""
+        """Opens a transaction that is on disk when it ends. With `snapshot` it sees no concurrent change."""
         if self.read_only:
             raise StorageError(f"{self.name} is open read-only")
         with self._guarded(), self._write(snapshot) as connection:
@@ -105,11 +104,12 @@ class Database(ABC):
 
     @abstractmethod
     def store_ddl(self) -> list[str]:
-        """The statements that complete a new store: its counter of changes and `thing_history`."""
+        """Returns the statements that complete a new store: its counter of changes and `thing_history`."""
 
     @abstractmethod
     def trigger_ddl(self, name: str, table: str, key: str, target: str) -> list[str]:
-        """Statements that make triggers called `name`... report `table`'s changes. The others are quoted."""
+        """Returns statements that make triggers called `name`... report `table`'s changes. The others are
+        quoted."""
 
     @abstractmethod
     def lock_schema(self, connection: Connection) -> None:
@@ -121,15 +121,16 @@ class Database(ABC):
 
     @abstractmethod
     def follow_indexes(self, connection: Connection) -> None:
-        """For the rest of this transaction, joins go from a temporary table along indexes."""
+        """Makes joins go from a temporary table along indexes, for the rest of this transaction."""
 
     @abstractmethod
     def reserve(self, connection: Connection, count: int = 1) -> int:
-        """The first of `count` successive change numbers, `MOST_RESERVED` at most."""
+        """Reserves `count` successive change numbers, `MOST_RESERVED` at most, and returns the first."""
 
     @abstractmethod
     def horizon(self) -> int:
-        """A change number up to which all is settled, and past every change committed before this call."""
+        """Returns a change number up to which all is settled, and past every change committed before this
+        call."""
 
     @abstractmethod
     def insert(
@@ -148,35 +149,29 @@ class Database(ABC):
 
     @abstractmethod
     def among(self, column: Sql, ids: Sequence[int] | Sequence[str]) -> Sql:
-        """IN for thousands of numbers or hashes. They are one parameter: binding each takes longer than
-        finding its row."""
+        """Returns an IN for thousands of numbers. They are one parameter, since binding each takes longer
+        than finding its row."""
 
     @abstractmethod
     def field(self, document: Sql, key: str) -> Field: ...
 
     @abstractmethod
     def coordinate(self, point: str, axis: int) -> str:
-        """SQL for a coordinate of the GeoJSON text in a quoted column."""
+        """Returns SQL for a coordinate of the GeoJSON text in a quoted column."""
 
     @abstractmethod
     def distinct(self, left: str, right: str) -> str:
-        """SQL for whether two values differ, NULL being a value."""
-
-
-def pages[T](items: Iterable[T], size: int = PAGE) -> Iterator[list[T]]:
-    rest = iter(items)
-    while page := list(islice(rest, size)):
-        yield page
+        """Returns SQL for whether two values differ, NULL being a value."""
 
 
 def pairs(connection: Connection, query: Select[Any]) -> list[tuple[Any, Any]]:
-    """The rows of a query with two columns."""
+    """Returns the rows of a query with two columns."""
     rows: Sequence[Record] = connection.execute(query).all()
     return [(left, right) for left, right in rows]
 
 
 def shown(url: URL) -> str:
-    """A database's name for messages."""
+    """Returns a database's name for messages."""
     if url.drivername == "sqlite":
         return url.database or "the store in memory"
     return url.difference_update_query(["password", "sslpassword"]).render_as_string(hide_password=True)

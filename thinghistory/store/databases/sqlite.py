@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.pool import QueuePool
 
 from thinghistory.core.errors import StorageError
-from thinghistory.store.databases.database import Database, Field, Sql, fold, pages, quote
+from thinghistory.store.databases.database import Database, Field, Sql, fold, quote
 
 BUSY_SECONDS = 60
 ROWS_A_STATEMENT = 128  # SQLite binds 32,766 values at most, and a digest has some 200 columns
@@ -103,7 +103,8 @@ class SQLite(Database):
             self._writer.dispose()
 
     def adopt(self) -> None:
-        """SQLite does not wait for a busy file here, as it does elsewhere: it already holds a read lock."""
+        """Switches to WAL, and retries while the file is busy: SQLite does not wait here, as it already holds
+        a read lock."""
         deadline = time.monotonic() + BUSY_SECONDS
         with self._guarded(), self._lock, self._writer.connect() as connection:
             while True:
@@ -143,13 +144,13 @@ class SQLite(Database):
         ]
 
     def lock_schema(self, connection: Connection) -> None:
-        """A writer holds the whole database already."""
+        """Does nothing: a writer holds the whole database already."""
 
     def lock_digests(self, connection: Connection) -> None:
-        """A writer holds the whole database already."""
+        """Does nothing: a writer holds the whole database already."""
 
     def follow_indexes(self, connection: Connection) -> None:
-        """SQLite has no other kind of join, and keeps the order of an outer one."""
+        """Does nothing: SQLite has no other kind of join, and keeps the order of an outer one."""
 
     def reserve(self, connection: Connection, count: int = 1) -> int:
         moved = connection.exec_driver_sql("UPDATE th_changes SET last = last + ? RETURNING last", (count,))
@@ -179,7 +180,7 @@ class SQLite(Database):
             return f"{into} SELECT {'?, ' * len(shared)}* FROM (VALUES {values}) WHERE true {conflict}"
 
         count = 0
-        for page in pages(rows, ROWS_A_STATEMENT):
+        for page in batched(rows, ROWS_A_STATEMENT, strict=False):
             if len(page) == ROWS_A_STATEMENT:
                 count += driver.execute(statement(len(page)), [*chain(shared, *page)]).rowcount
             else:  # preparing a statement for each length would take longer than it saves

@@ -18,7 +18,7 @@ _FORMS = "give a file's path, sqlite:///FILE or postgresql://USER@HOST/DATABASE"
 
 
 def parse_url(location: Location) -> URL:
-    """The same URL for each spelling of a place. None is memory. Nothing is opened."""
+    """Returns the same URL for each spelling of a place. None is memory. Nothing is opened."""
     if location is None:
         return URL.create("sqlite")
     if not isinstance(location, str | os.PathLike):

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, inspect, select
 
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.messages import nearest
+from thinghistory.core.messages import brief, nearest
 from thinghistory.store import documents
 from thinghistory.store.databases.database import Database
 from thinghistory.store.digests.definition import SCHEDULE, Definition, check_schedule, parse
@@ -37,7 +37,8 @@ class Author:
 
 @lru_cache(maxsize=64)
 def _built(database: Database, stored: str) -> tuple[Definition, Tables]:
-    """The same tables each time let SQLAlchemy reuse its compiled statements."""
+    """Builds a digest, with a cache: the same tables each time let SQLAlchemy reuse its compiled
+    statements."""
     definition = parse(database, json.loads(stored))
     return definition, Tables(definition)
 
@@ -58,12 +59,12 @@ def _row(connection: Connection, name: str) -> Any:
     if row is None:
         known = connection.execute(select(digests.c.key)).scalars().all()
         hint = f"did you mean {nearest(name, known)!r}?" if known else "none is registered"
-        raise InvalidValueError(f"there is no digest {checks.brief(name)}: {hint}")
+        raise InvalidValueError(f"there is no digest {brief(name)}: {hint}")
     return row
 
 
 def describe(database: Database, connection: Connection, name: str | None = None) -> list[dict[str, Any]]:
-    """Each definition, or the named one, with its schedule and its views."""
+    """Returns each definition, or the named one, with its schedule and its views."""
     every = select(digests).order_by(digests.c.key)
     return [
         {"description": None, "frequency": None, "enabled": True}

@@ -21,7 +21,8 @@ class UnfitError(Exception):
 
 
 def converter(column: Column, siblings: Sequence[Column]) -> Callable[[Any], Any]:
-    """A function from a JSON value other than null to what the column stores. It raises `UnfitError`."""
+    """Returns a function from a JSON value other than null to what the column stores. It raises
+    `UnfitError`."""
     convert = _converter(column)
     if column.index is None or column.type not in ("varchar", "text"):
         return convert

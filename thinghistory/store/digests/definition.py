@@ -9,6 +9,7 @@ from sqlalchemy.dialects.postgresql.base import RESERVED_WORDS
 
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
+from thinghistory.core.messages import brief
 from thinghistory.store import documents, filters
 from thinghistory.store.databases.database import Database
 from thinghistory.store.records import LABELS
@@ -100,9 +101,7 @@ def check_schedule(parts: dict[str, Any]) -> None:
 def _name(value: object, path: str, *, reserved: Iterable[str] = RESERVED) -> str:
     name = checks.text(value, path)
     if not re.fullmatch("[A-Za-z0-9_]+", name):
-        raise InvalidValueError(
-            f"{path} may hold only letters, digits and underscores, not {checks.brief(name)}"
-        )
+        raise InvalidValueError(f"{path} may hold only letters, digits and underscores, not {brief(name)}")
     if name.lower() in reserved:
         raise InvalidValueError(f"{path} cannot be {name!r}, which is a reserved word")
     return short_enough(name, path)
@@ -116,7 +115,7 @@ def _event_filter(database: Database, parts: dict[str, Any], path: str) -> filte
 
 def _columns(database: Database, value: object, path: str, operations: dict[str, Any]) -> tuple[Column, ...]:
     if not isinstance(value, list | tuple):
-        raise InvalidTypeError(f"{path} must be a list of columns, not {checks.brief(value)}")
+        raise InvalidTypeError(f"{path} must be a list of columns, not {brief(value)}")
     if not 1 <= len(value) <= MOST_COLUMNS:
         raise InvalidValueError(f"{path} must have from 1 to {MOST_COLUMNS} columns, not {len(value)}")
     columns = tuple(_column(database, each, f"{path}[{i}]", operations) for i, each in enumerate(value))

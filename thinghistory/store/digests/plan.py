@@ -65,7 +65,7 @@ class Plan:
         self.slots = [self._slots_for(column) for column in definition.columns if column.type != "table"]
 
     def within(self, table: FromClause) -> Sql:
-        """Whether an event of `table` counts, and is in its history's scope."""
+        """Returns whether an event of `table` counts, and is in its history's scope."""
         inside = within(table, self._top, from_start=self._definition.event_filter is not None)
         if self._only_chosen:
             inside &= sa.exists().where(chosen.c.id == table.c.id).correlate(table)
@@ -75,10 +75,8 @@ class Plan:
         return [] if filter is None else [filters.event_condition(self._database, filter, table.c.body)]
 
     def changes(self, connection: Connection, which: Sql) -> Iterator[list[Change]]:
-        """One pass over the events that `which` picks, a page of histories at a time.
-
-        It gives their totals too, unless those depend on where each history starts.
-        """
+        """Yields the changes in the events that `which` picks, a page of histories at a time. They include
+        the totals, unless those depend on where each history starts."""
         bounds = func.min(_TIME), func.max(_TIME), func.min(_BORN)
 
         def query(plan: Plan) -> Any:
@@ -92,7 +90,7 @@ class Plan:
             yield [Change(hid, first, last, born, totals or None) for hid, first, last, born, *totals in rows]
 
     def totals(self, connection: Connection) -> dict[int, Sequence[Any]]:
-        """Those of each history in `scopes`."""
+        """Returns the totals of each history in `scopes`."""
 
         def query(plan: Plan) -> Any:
             each = select(scopes.c.hid, events.c.time_ns, *plan._inputs.values())
@@ -106,7 +104,7 @@ class Plan:
         return {row[0]: row[1:] for rows in self._by_history(connection, query) for row in rows}
 
     def starts(self, connection: Connection) -> dict[int, str | None]:
-        """The slot `START` of each history in `scopes`."""
+        """Returns the slot `START` of each history in `scopes`."""
         return dict(pairs(connection, select(scopes.c.hid, self._probes[START])))
 
     def summaries(self, connection: Connection, totals: dict[int, Sequence[Any]]) -> dict[int, Summary]:
@@ -128,7 +126,7 @@ class Plan:
     def _by_history(
         self, connection: Connection, query: Callable[[Plan], Any]
     ) -> Iterator[Sequence[Sequence[Any]]]:
-        """Pages of the query's rows. From a sum that overflows on, they come from the wide plan."""
+        """Yields pages of the query's rows. From a sum that overflows on, they come from the wide plan."""
         done = 0
         try:
             for rows in connection.execute(query(self).group_by(_HID).order_by(_HID)).partitions(PAGE):
@@ -191,7 +189,7 @@ class Plan:
         return self._add(self._probes, name, self._probe(filter, key, last=last), merge)
 
     def _probe(self, filter: filters.Filter | None, key: str = "", *, last: bool = False) -> Sql:
-        """The first or last event in scope that matches `filter` and has `key`."""
+        """Returns the first or last event in scope that matches `filter` and has `key`."""
         probed = self._probed
         terms = [self.within(probed), *self.matches(filter, probed)]
         value: Sql = sa.literal("")
@@ -205,13 +203,14 @@ class Plan:
 
 
 def _computed_once(query: Select[Any]) -> Select[Any]:
-    """An offset keeps a subquery's expressions from being copied into each total that uses them.
-    PostgreSQL runs it in parallel only if the offset is a zero that needs no cast, hence the quotes."""
+    """Wraps a query in a subquery that is computed once. An offset keeps a subquery's expressions from being
+    copied into each total that uses them. PostgreSQL runs it in parallel only if the offset is a zero that
+    needs no cast, hence the quotes."""
     return query.offset(sa.literal_column("'0'"))
 
 
 def _without_decimals(rows: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
-    """PostgreSQL computes in decimals."""
+    """Converts the decimals in which PostgreSQL computes."""
     columns = zip(*rows, strict=True)
     plain = (map(_plain, column) if Decimal in map(type, column) else column for column in columns)
     return list(zip(*plain, strict=True))

@@ -131,7 +131,8 @@ class DigestRows:
     def _fit(
         self, name: str, convert: Callable[[Any], Any], values: list[Any], blame: Callable[[int], str | None]
     ) -> list[Any]:
-        """`blame` gives the history of the value at an index, or None if that was reported before."""
+        """Converts values for a column, and reports those that do not fit. `blame` gives the history of the
+        value at an index, or None if that was reported before."""
         with suppress(UnfitError):
             return [None if value is None else convert(value) for value in values]
         fitted: list[Any] = []
@@ -233,7 +234,7 @@ def _main_values(
 
 
 def _parsed(texts: Sequence[str | None]) -> list[Any]:
-    """One call of the parser for all of them is many times faster than one for each."""
+    """Parses JSON texts in one call, which is many times faster than one call for each."""
     return list(orjson.loads("[" + ",".join([text or "null" for text in texts]) + "]"))
 
 

@@ -7,13 +7,14 @@ where it is `Settled`. Expired events take part through their own summary, which
 
 import json
 from collections.abc import Sequence
+from itertools import batched
 from typing import Any
 
 import attrs
 from sqlalchemy import Connection, Select, literal_column, not_, select, true
 
 from thinghistory.store import filters, writing
-from thinghistory.store.databases.database import Database, Sql, pages, pairs
+from thinghistory.store.databases.database import PAGE, Database, Sql, pairs
 from thinghistory.store.digests.catalog import Digest
 from thinghistory.store.digests.plan import Change, Plan
 from thinghistory.store.digests.rows import Digested, DigestRows
@@ -53,7 +54,7 @@ class Run:
         for changes in self._plan.changes(self._connection, events.c.id.between(self._mark + 1, top) & its):
             eventless.difference_update(change.hid for change in changes)
             self._digest_page(changes)
-        for hids in pages(sorted(eventless)):
+        for hids in batched(sorted(eventless), PAGE, strict=False):
             self._digest_page([_no_change(hid) for hid in hids])
         its_row = digests.c.key == self._definition.name.lower()
         self._connection.execute(digests.update().where(its_row).values(mark=top))
@@ -73,7 +74,7 @@ class Run:
         for changes in self._plan.changes(self._connection, going & (events.c.id <= self._mark)):
             self._retire_page(changes, outdated)
             outdated.difference_update(change.hid for change in changes)
-        for hids in pages(sorted(outdated)):
+        for hids in batched(sorted(outdated), PAGE, strict=False):
             self._retire_page([_no_change(hid) for hid in hids], outdated)
 
     def _prepare(self, top: int, *, only_chosen: bool) -> None:
@@ -81,7 +82,7 @@ class Run:
         self._set_scopes([])  # SQLite may abort a query during which a temporary table is created
 
     def _batch(self, changed: Select[Any], horizon: int, batchsize: int) -> tuple[int, Sql]:
-        """The id up to which this run goes, and which of the events up to there are the digest's."""
+        """Returns the id up to which this run goes, and which of the events up to there are the digest's."""
         top = self._end_of_batch(true(), horizon, batchsize)
         others = changed.where(histories.c.born <= top, not_(self._wanted))
         if self._connection.execute(others.limit(1)).first() is None:
@@ -91,7 +92,7 @@ class Run:
         return horizon if top == horizon else self._end_of_batch(its, horizon, batchsize), its
 
     def _end_of_batch(self, its: Sql, horizon: int, batchsize: int) -> int:
-        """The id just before the first event that does not fit, or else `horizon`."""
+        """Returns the id just before the first event that does not fit, or else `horizon`."""
         pending = select(events.c.id).where(events.c.id.between(self._mark + 1, horizon), its)
         beyond = self._connection.execute(pending.order_by(events.c.id).offset(batchsize).limit(1)).scalar()
         return horizon if beyond is None else int(beyond) - 1
@@ -154,7 +155,8 @@ class Run:
             page[hid].scope.earliest = ends[hid]
 
     def _retire_page(self, changes: list[Change], outdated: set[int]) -> None:
-        """The `outdated` histories lose an event whose latest revision has not been digested."""
+        """Keeps what a page of expiring events has added. The `outdated` histories lose an event whose latest
+        revision has not been digested."""
         self._database.follow_indexes(self._connection)
         known = self._rows.load([change.hid for change in changes])
         page = {}

@@ -72,12 +72,12 @@ class Tables:
         return [f"{name}_vw" for name in self.table_names]
 
     def names(self) -> Iterator[str]:
-        """Every name that the digest takes."""
+        """Yields every name that the digest takes."""
         yield from self.table_names + self.view_names
         yield from (str(index.name) for table in self._shown for index in table.indexes)
 
     def check_names(self, taken: dict[str, str]) -> None:
-        """`taken` says who has each name, in lower case."""
+        """Refuses a name that is in use. `taken` says who has each name, in lower case."""
         for name in self.names():
             short_enough(name, "the digest")
             if name.lower() in taken:

@@ -4,18 +4,18 @@ A window's place in its history follows from its bounds, so a revision replaces 
 follows from its sequence number. Either way, an entry that is delivered twice is stored once.
 """
 
-from itertools import compress
+from itertools import batched, compress
 from typing import Any
 
 import numpy as np
 from sqlalchemy import BigInteger, Connection, case, literal, or_, select
 
-from thinghistory.core.columnar.table import Array
+from thinghistory.core.columnar.arrays import Array
 from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.parameters import HistoryParameters, HistoryStoreParameters
-from thinghistory.core.time.instants import LATEST, span_ns
+from thinghistory.core.time.durations import timedelta_ns
+from thinghistory.core.time.instants import LATEST
 from thinghistory.store import documents, removal, update_table, writing
-from thinghistory.store.databases.database import pages
 from thinghistory.store.history_store import HistoryStore
 from thinghistory.store.mirroring.repeats import Repeats
 from thinghistory.store.moments import moments, rank
@@ -46,14 +46,14 @@ class Mirror:
             "source": self._source,
             "copies": self._availability,
             "max_count": parameters.max_count or None,
-            "max_age": span_ns(parameters.max_age) or None,
+            "max_age": timedelta_ns(parameters.max_age) or None,
             "update_table": store_options.update_table_name,
         }
         self._mine = (histories.c.consumer == self._owner["consumer"]) & (histories.c.node == store.node)
         self._ids: dict[str, str] = {}  # each thing's history, by its public id
 
     def open(self) -> None:
-        """Reopens the token's histories, and gives them this registration's limits and replicas."""
+        """Reopens the token's histories, and returns them this registration's limits and replicas."""
         differs = or_(*(histories.c[name].is_distinct_from(value) for name, value in self._settings.items()))
         with self._database.write() as connection:
             if self._store_options.update_table_name:
@@ -66,7 +66,7 @@ class Mirror:
         self.store.changed()
 
     def _offer_to_new_replicas(self, connection: Connection) -> None:
-        """By default an event is kept in every store, also in one that is added after it was written."""
+        """Offers the earlier events to added replicas, since by default an event is kept in every store."""
         copies = self._availability
         fewer = self._mine & (histories.c.copies < copies)
         highest = writing.greater(histories.c.availability, copies)
@@ -141,7 +141,7 @@ class Mirror:
                 update_table.report(self._database, connection, events.c.id.between(ids[0], ids[-1]))
 
     def _record_fields(self, now: int) -> dict[str, Any]:
-        life = span_ns(self._store_options.expires_after)
+        life = timedelta_ns(self._store_options.expires_after)
         return {
             "expires": min(now + life, LATEST) if life else None,
             "priority": self._store_options.priority,
@@ -152,7 +152,7 @@ class Mirror:
     def _open_histories(
         self, connection: Connection, things: set[str], now: int
     ) -> dict[str, writing.Locked]:
-        """Each thing's history."""
+        """Returns each thing's history."""
 
         def head_of(public_id: str) -> writing.Head:
             thing = named[public_id]
@@ -173,7 +173,7 @@ class Mirror:
 def _documents(batch: HistoryBatch) -> tuple[list[str], list[bytes | None]]:
     bodies: list[str] = []
     exact: list[bytes | None] = []
-    for page in pages(batch.iter_values(), ENCODED_AT_ONCE):
+    for page in batched(batch.iter_values(), ENCODED_AT_ONCE, strict=False):
         its_bodies, its_exact = documents.encode_all(page)
         bodies += its_bodies
         exact += its_exact
@@ -181,7 +181,7 @@ def _documents(batch: HistoryBatch) -> tuple[list[str], list[bytes | None]]:
 
 
 def _newest_only(*place: Array) -> Array:
-    """Which rows are the last for their place."""
+    """Returns the rows that are the last for their place."""
     order = np.lexsort(place)
     keep = np.ones(len(order), bool)
     keep[order[:-1]] = np.any([np.diff(column[order]) != 0 for column in place], axis=0)

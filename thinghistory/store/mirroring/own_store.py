@@ -65,5 +65,5 @@ class OwnStore:
 
 
 def _spelling(name: str) -> str:
-    """`temp.TimeAvg` and `temp_time_avg` are spelled alike."""
+    """Returns a name without case or punctuation, so that `temp.TimeAvg` matches `temp_time_avg`."""
     return re.sub(r"[\W_]", "", name).lower()

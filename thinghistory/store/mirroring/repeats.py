@@ -6,6 +6,7 @@ that a limit has removed leaves its place free, though digests still count it. N
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import batched
 from operator import attrgetter
 from typing import Any
 
@@ -13,10 +14,10 @@ import numpy as np
 import orjson
 from sqlalchemy import Connection
 
-from thinghistory.core.columnar.table import Array
+from thinghistory.core.columnar.arrays import Array
 from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.store import documents, reading
-from thinghistory.store.databases.database import Record, pages
+from thinghistory.store.databases.database import PAGE, Record
 from thinghistory.store.moments import moment
 from thinghistory.store.schema import events
 from thinghistory.store.writing import Locked
@@ -36,11 +37,11 @@ class Repeats:
         self._things = things
 
     def inherited(self) -> Array:
-        """Which entries lie within the time that earlier registrations have written."""
+        """Returns which entries lie within the time that earlier registrations have written."""
         return self._up_to("inherited", self._batch.times_ns)
 
     def _up_to(self, column: str, values: Array) -> Array:
-        """Which entries have a value no higher than that column of their history."""
+        """Returns which entries have a value no higher than that column of their history."""
         known = list(map(attrgetter(column), self._histories.values()))
         if known.count(None) == len(known):
             return np.zeros(len(values), bool)
@@ -50,7 +51,7 @@ class Repeats:
         return values <= np.fromiter(map(bounds.__getitem__, self._things), np.int64, len(values))
 
     def removed(self, ranks: Array, sources: Array) -> Iterator[int]:
-        """The entries whose event has been stored, and has expired or been pushed out since."""
+        """Yields the entries whose event has been stored, and has expired or been pushed out since."""
         batch = self._batch
         old = self._up_to("gone", batch.times_ns)
         if not old.any():
@@ -67,7 +68,8 @@ class Repeats:
             yield from (index for index in suspects if its_places[index] not in taken)
 
     def replayed(self, single: Array) -> Iterator[tuple[int, dict[str, Any]]]:
-        """The single entries that an earlier registration may have stored, each with its missing values."""
+        """Yields the single entries that an earlier registration may have stored, each with its missing
+        values."""
         batch = self._batch
         suspects = single & ~batch.initial & self.inherited()
         for thing, indexes in self._by_thing(suspects & self._up_to("seeded", batch.sequences)).items():
@@ -94,14 +96,16 @@ class Repeats:
         return indexes
 
     def _stored(self, thing: str, indexes: Sequence[int]) -> Iterator[Record]:
-        """The thing's events at the times of these entries."""
+        """Yields the thing's events at the times of these entries."""
         query = reading.EVENTS.add_columns(events.c.span).where(events.c.hid == self._histories[thing].id)
-        for page in pages(set(map(moment, self._batch.times_ns[list(indexes)].tolist()))):
+        for page in batched(
+            set(map(moment, self._batch.times_ns[list(indexes)].tolist())), PAGE, strict=False
+        ):
             yield from self._connection.execute(query.where(events.c.time.in_(page))).all()
 
 
 def _not_among(stored: Counter[bytes], time_ns: int, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Each stored sample stands for one value, and is then used up."""
+    """Returns the values that are not stored yet. Each stored copy cancels one duplicate."""
     rest = {}
     for key, value in values.items():
         sample = _sample(time_ns, key, value)
@@ -113,6 +117,6 @@ def _not_among(stored: Counter[bytes], time_ns: int, values: Mapping[str, Any]) 
 
 
 def _sample(time_ns: int, key: str, value: Any) -> bytes:
-    """Equal for equal values, NaN included, in any order of keys."""
+    """Returns an identity that is equal for equal values, NaN included, in any order of keys."""
     searchable = orjson.loads(documents.encode({key: value})[0])
     return orjson.dumps([time_ns, searchable], option=orjson.OPT_SORT_KEYS)

@@ -1,36 +1,10 @@
-"""Names of things, properties and tokens: what is allowed, and matching them with globs."""
+"""Matches names with globs, in which only `*` and `?` are special."""
 
 import fnmatch
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any
-
-from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-
-MAX_BYTES = 1024
-
-
-def checked_name(name: Any, field: str) -> str:
-    if type(name) is str and 0 < len(name) <= MAX_BYTES and name.isascii():
-        return name
-    if not isinstance(name, str):
-        raise InvalidTypeError(f"{field} must be text, not {name!r:.60}")
-    try:
-        size = len(name[: MAX_BYTES + 1].encode())
-    except UnicodeEncodeError:
-        raise InvalidValueError(f"{field} is not valid Unicode: {name!r:.60}") from None
-    if not 0 < size <= MAX_BYTES:
-        raise InvalidValueError(f"{field} must be 1 to 1,024 bytes long: {name[:60]!r}")
-    return str.__str__(name)
-
-
-def checked_patterns(patterns: Any, field: str) -> tuple[str, ...]:
-    """One name or glob, or several, in a form that compares by meaning."""
-    if isinstance(patterns, str | bytes) or not isinstance(patterns, Iterable):
-        patterns = [patterns]
-    return tuple(sorted({checked_name(pattern, f"a name in {field}") for pattern in patterns}))
 
 
 def literal_prefix(pattern: str) -> str:
@@ -43,12 +17,11 @@ def _matcher(pattern: str) -> Callable[[str], object]:
 
 
 def matches(pattern: str, name: str) -> bool:
-    """Only `*` and `?` are special."""
     return bool(_matcher(pattern)(name)) if "*" in pattern or "?" in pattern else pattern == name
 
 
 class PatternIndex:
-    """Finds whose patterns match a name, without trying each of thousands."""
+    """Finds the owners of the patterns that match a name. It tries only those whose literal prefix fits."""
 
     def __init__(self) -> None:
         self._by_prefix: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
