@@ -232,3 +232,21 @@ def test_a_long_window_has_the_time_left_after_days_away(tmp_path):
         assert not recorder.consumer("t").get_thing_history()
         clock.advance("1s")
         assert len(recorder.consumer("t").get_thing_history()) == 1
+
+
+def test_a_forked_child_does_not_keep_its_dead_parents_lock(tmp_path):
+    script = """if True:
+        import os, sys
+        from thinghistory import Recorder
+        recorder = Recorder(sys.argv[1])
+        recorder.thing("a").set("x", 1)
+        if not os.fork():
+            print(flush=True)
+            sys.stdin.read()
+        os._exit(0)"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as parent:
+        assert (parent.stdout.readline(), parent.wait()) == (b"\n", 0)
+        with Recorder(tmp_path) as recorder:
+            assert recorder.thing("a").get("x") == 1

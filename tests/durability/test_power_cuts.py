@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.durability.ledger import Ledger, attempt, check, checkpoint, lap, register, write
+from tests.durability.ledger import Ledger, attempt, check, checkpoint, lap, poll, register, write
 from thinghistory import ManualClock, Recorder, StorageError
+from thinghistory.disk import storage
+from thinghistory.disk.checkpoint import Checkpoint
 from thinghistory.disk.files import system
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -93,6 +95,53 @@ def test_a_power_cut_before_any_call(tmp_path, monkeypatch, seed):
     assert len(cuts) > 100
     for cut in cuts:
         check(*cut)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_power_cut_while_calls_race_a_checkpoint(tmp_path, monkeypatch, seed):
+    """Between any two of the checkpoint's calls, another thread may write, poll, clear, register or sync."""
+    ledger, disk, choose, clock = Ledger(), Disk(tmp_path / "live"), random.Random(seed), ManualClock(0)
+    cuts, promised, unlocked = [], [Ledger()], [False]
+
+    def race():
+        write(recorder, ledger, choose.choice(["set", "update"]))
+        write(recorder, ledger, "extend", 3)
+        poll(recorder, ledger, choose.choice(["raw", "windows"]), 3, clear=choose.random() < 0.5)
+        if choose.random() < 0.3:
+            register(recorder, ledger)
+            recorder.sync()
+            promised.append(ledger.copy())
+
+    def before(call, *arguments):
+        if unlocked[-1]:
+            unlocked.append(False)
+            race()
+            unlocked.pop()
+        if len(unlocked) > 1 and (call != "write" or choose.random() < 0.2):
+            disk.cut(target := tmp_path / str(len(cuts)), choose)
+            cuts.append((target, promised[-1], ledger.copy()))
+        disk.before(call, *arguments)
+
+    def racing(step):
+        return lambda self: (unlocked.append(True), step(self), unlocked.pop())
+
+    with monkeypatch.context() as patch:
+        intercept(patch, before)
+        with (
+            Recorder(disk.directory, clock=clock, sync_interval="1h") as recorder,
+            monkeypatch.context() as steps,
+        ):
+            for name in "write", "sweep":
+                steps.setattr(Checkpoint, name, racing(getattr(Checkpoint, name)))
+            for _ in range(2):
+                lap(recorder, clock, ledger, 4)
+                recorder._engine.storage.log.folds += storage._LOG_FOLDS
+                clock.advance(0)  # which writes the checkpoint that is now due
+    assert len(cuts) > 40
+    assert len(promised) > 3
+    for cut in cuts:
+        check(*cut)
+    check(disk.directory, ledger)
 
 
 @pytest.mark.parametrize("lasting", [1, 25])

@@ -107,6 +107,11 @@ def test_json_refusals(save, text, cause):
         read(save(text))
 
 
+def test_one_value_under_two_spellings_of_a_name_counts_once(save):
+    twice, once = ([{"time": A, "a/b": 1} | more] for more in ({"a": {"b": 1}}, {}))
+    assert read(save(json.dumps(twice))) == read(save(json.dumps(once)))
+
+
 scalars = st.sampled_from([A, "x", 1, 1.5, 1710410400, None, True, "\ud800"])
 keys = st.sampled_from(
     ["time", "v", "", " v", "thing", "values", "columns", "data", "index", "0", A, "\ud800"]

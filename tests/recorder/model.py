@@ -3,6 +3,10 @@
 import math
 import statistics
 from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cache
+from itertools import count
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -28,6 +32,18 @@ def nanoseconds(duration):
 
 def is_number(value):
     return isinstance(value, int | float) and math.isfinite(value)
+
+
+@cache
+def bounds(parameters, time):
+    """A time's window: between the nearest seconds at which the local clock reads a multiple of it."""
+    zone, size = ZoneInfo(parameters.timezone), parameters.sampling_window.total_seconds()
+
+    def is_boundary(second):
+        return not (second + datetime.fromtimestamp(second, zone).utcoffset().total_seconds()) % size
+
+    start = next(filter(is_boundary, count(time // SECOND, -1)))
+    return start * SECOND, next(filter(is_boundary, count(start + 1))) * SECOND
 
 
 def in_order(samples):
@@ -105,11 +121,9 @@ def window_values(samples, thing, start, end, parameters, floor=0):
 
 def all_windows(samples, parameters, floor=0):
     """{(thing, start): values}"""
-    size = nanoseconds(parameters.sampling_window)
-    keys = {
-        (s.thing, s.time // size * size) for s in samples if selects(parameters, s.name) and s.order >= floor
-    }
-    return {key: window_values(samples, *key, key[1] + size, parameters, floor) for key in keys}
+    own = [s for s in samples if selects(parameters, s.name) and s.order >= floor]
+    windows = {(s.thing, *bounds(parameters, s.time)) for s in own}
+    return {window[:2]: window_values(samples, *window, parameters, floor) for window in windows}
 
 
 def assert_same_values(ours, expected):
@@ -129,6 +143,8 @@ class Registration:
     things: set
     parameters: HistoryParameters
     floor: int = 0
+    replaced_at: int | None = None  # how many entries its token had before it, if it replaced another
+    touched: set = field(default_factory=set)  # the windows that have had a value since it began
     deadlines: dict = field(default_factory=dict)
     closed: set = field(default_factory=set)
     entries: list = field(default_factory=list)
@@ -149,10 +165,11 @@ class Registration:
             for order in sorted({sample.order for sample in samples}):
                 self.arrive([sample for sample in samples if sample.order == order], now)
             return
-        for key in sorted({(s.thing, s.time // self.size * self.size) for s in self.own(samples)}):
-            left = key[1] + self.size - wall
-            past = left + self.cooldown <= 0
-            self.deadlines[key] = -1 if past else now + min(max(left, 0), self.size) + self.cooldown
+        for thing, start, end in sorted(
+            {(s.thing, *bounds(self.parameters, s.time)) for s in self.own(samples)}
+        ):
+            left = min(max(end - wall, 0), end - start)
+            self.deadlines[thing, start] = -1 if end + self.cooldown <= wall else now + left + self.cooldown
         self.close(samples, -1)
 
     def arrive(self, update, now):
@@ -162,8 +179,10 @@ class Registration:
         if not self.size:
             self.entries.append((thing, time, {sample.name: sample.value for sample in update}, False))
             return
-        key = thing, time // self.size * self.size
-        left = 0 if key in self.closed else key[1] + self.size - time
+        start, end = bounds(self.parameters, time)
+        key = thing, start
+        self.touched.add(key)
+        left = 0 if key in self.closed else end - time
         self.deadlines.setdefault(key, now + left + self.cooldown)
         for other, deadline in self.deadlines.items():
             if other[0] == thing and other[1] < key[1]:
@@ -172,11 +191,14 @@ class Registration:
     def close(self, samples, now):
         due = [(0 if now == math.inf else at, key) for key, at in self.deadlines.items() if at <= now]
         for _, key in sorted(due):
-            values = window_values(samples, *key, key[1] + self.size, self.parameters, self.floor)
+            values = window_values(
+                samples, key[0], *bounds(self.parameters, key[1]), self.parameters, self.floor
+            )
             self.entries.append((*key, values, key in self.closed))
             self.closed.add(key)
             del self.deadlines[key]
 
     def forget(self, thing):
         self.deadlines = {key: at for key, at in self.deadlines.items() if key[0] != thing}
+        self.touched = {key for key in self.touched if key[0] != thing}
         self.closed = {key for key in self.closed if key[0] != thing}

@@ -178,6 +178,49 @@ def test_async_polls_take_no_threads_and_a_cancelled_one_takes_nothing(recorder)
     assert len(consumers[0].get_thing_history()) == 1
 
 
+@pytest.mark.parametrize("taken", [False, True])
+def test_an_async_poll_never_waits_for_the_lock_and_gives_back_what_it_took(recorder, monkeypatch, taken):
+    consumer, busy, release = recorder.register("a"), threading.Event(), threading.Event()
+    count_up(recorder, 3)
+
+    def hold_the_lock():
+        with recorder._engine.read():
+            busy.set()
+            assert release.wait(30)
+
+    async def run():
+        if taken:  # the poll's own thread then holds it, after moving the position
+            monkeypatch.setattr(
+                recorder._engine,
+                "move",
+                lambda *given, move=recorder._engine.move, **more: (move(*given, **more), hold_the_lock()),
+            )
+        else:
+            asyncio.get_running_loop().run_in_executor(None, hold_the_lock)
+            busy.wait(30)
+        poll = asyncio.create_task(consumer.get_thing_history_async(clear=True))
+        await asyncio.to_thread(busy.wait, 30)
+        await asyncio.sleep(0.02)
+        assert poll.cancel()
+        await asyncio.wait([poll])
+        release.set()
+
+    asyncio.run(run())
+    monkeypatch.undo()
+    consumer.clear_history(through=3)  # none was handed out
+    assert asyncio.run(consumer.get_thing_history_async(clear=True)).sequences.tolist() == [1, 2, 3]
+    assert consumer.status()["uncleared"] == 0
+
+
+def test_a_status_drops_no_entries(recorder, clock):
+    consumer = recorder.register("a", HistoryParameters(max_age="1h"))
+    count_up(recorder, 3)
+    clock.step("1000d")
+    assert (consumer.status()["uncleared"], recorder.status()["consumers"][0]["lost"]) == (0, 3)
+    clock.step("-1000d")
+    assert (consumer.status()["lost"], len(consumer.get_thing_history())) == (0, 3)
+
+
 @pytest.mark.parametrize("on_disk", [False, True])
 def test_writers_and_pollers_on_several_threads_lose_and_double_nothing(tmp_path, on_disk):
     count, done = 40_000, threading.Event()

@@ -3,10 +3,12 @@
 import math
 import shutil
 import tempfile
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import attrs
 import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
@@ -15,9 +17,10 @@ from tests.recorder import model
 from tests.recorder.model import SECOND, assert_same_values
 from thinghistory import HistoryParameters, ManualClock, Recorder, verify
 
-START = 1_700_000_000 * SECOND
+START = 1_698_541_180 * SECOND  # 20 s before the clocks go back in Berlin
 THINGS = {"a/1": {"a/1"}, "a/2": {"a/2"}, "a/*": {"a/1", "a/2"}, "*": {"a/1", "a/2", "b"}}
 PLAIN = ["avg", "min", "max", "n", "sum", "std", "first"]
+OWN_KEYS = [model.SUFFIXES[name] for name in PLAIN]  # which need no value from before their window
 
 things = st.sampled_from(["a/1", "a/1", "a/2", "b"])
 names = st.sampled_from(["x", "x", "y", "z"])
@@ -29,7 +32,8 @@ values = st.one_of(
 )
 windowed = st.builds(
     HistoryParameters,
-    sampling_window=st.sampled_from([10, 20]),
+    sampling_window=st.sampled_from([7, 10, 20]),
+    timezone=st.sampled_from(["UTC", "Europe/Berlin", "Asia/Kathmandu"]),
     cooldown_period=st.sampled_from([None, None, 1, 12]),
     compute=st.sampled_from([(), PLAIN, PLAIN, [*PLAIN, "time_avg", "increase"], ["time_avg"], ["increase"]]),
     properties=st.sampled_from([None, None, ["x"], ["x", "y"]]),
@@ -41,17 +45,21 @@ windowed = st.builds(
 unwindowed = st.builds(HistoryParameters, properties_to_exclude=st.sampled_from([(), ["y"]]))
 
 
+def only(values, *suffixes):
+    return {key: value for key, value in values.items() if key.endswith(suffixes)}
+
+
 def carries(parameters):
     return bool({"time_avg", "increase"} & set(parameters.compute))
 
 
 class InMemory(RuleBasedStateMachine):
-    directory = None
+    directory = history_limit = None
 
     def __init__(self):
         super().__init__()
         self.clock = ManualClock(START // SECOND)
-        self.recorder = Recorder(self.directory, clock=self.clock)
+        self.recorder = Recorder(self.directory, clock=self.clock, history_limit=self.history_limit)
         self.samples, self.current, self.order = [], {}, 0
         self.expected, self.got, self.cleared = {}, {}, {}
 
@@ -87,6 +95,23 @@ class InMemory(RuleBasedStateMachine):
             registration.floor = self.order
         else:
             registration.begin(self.samples, self.clock.monotonic_ns(), self.clock.time_ns())
+
+    @rule(data=st.data(), parameters=windowed | windowed | unwindowed)
+    def replace(self, data, parameters):
+        """What had closed stays. Open windows go on, unless nothing of them is selected."""
+        token = data.draw(st.sampled_from(sorted(self.expected)))
+        old, consumer = self.expected[token], self.recorder.consumer(token)
+        self.drain(token)
+        self.recorder.register(consumer.status()["things"], parameters, token=token, replace=True)
+        self.take(token, 0)
+        floor = old.floor if old.size else self.order
+        new = self.expected[token] = model.Registration(old.things, parameters, floor, len(self.got[token]))
+        if new.size and old.size and old.replaced_at is None and not self.history_limit:
+            both = (s for s in new.own(old.own(self.samples)) if s.order >= floor)
+            still_open = (
+                s for s in both if (s.thing, model.bounds(old.parameters, s.time)[0]) in old.deadlines
+            )
+            new.touched = {(s.thing, model.bounds(parameters, s.time)[0]) for s in still_open}
 
     @rule(thing=things, many=st.lists(st.tuples(names, values, times), min_size=1, max_size=6))
     def set(self, thing, many):
@@ -151,11 +176,12 @@ class InMemory(RuleBasedStateMachine):
 
     def drain(self, token):
         assert self.take(token, 0).pending == 0
-        if carries(self.expected[token].parameters):
-            return  # late values also revise later windows, which `close_windows` checks
+        registration = self.expected[token]
+        if registration.size and (carries(registration.parameters) or registration.replaced_at is not None):
+            return  # more windows close than the model's timers say, so `close_windows` checks these
         for thing in THINGS["*"]:
-            ours = [entry for entry in self.got[token] if entry.thing == thing]
-            theirs = [entry for entry in self.expected[token].entries if entry[0] == thing]
+            ours = [entry for entry in self.got[token][registration.replaced_at :] if entry.thing == thing]
+            theirs = [entry for entry in registration.entries if entry[0] == thing]
             assert [(e.time_ns, e.revised, e.partial) for e in ours] == [(e[1], e[3], False) for e in theirs]
             for entry, expected in zip(ours, theirs, strict=True):
                 assert_same_values(entry.values, expected[2])
@@ -184,23 +210,29 @@ class InMemory(RuleBasedStateMachine):
 
     def check_newest_entries(self, token, registration):
         samples, parameters = registration.own(self.samples), registration.parameters
-        newest = {(e.thing, e.time_ns): e for e in self.got[token] if e.thing != "deleted"}
+        newest = {
+            (e.thing, e.time_ns): e
+            for e in self.got[token][registration.replaced_at :]
+            if e.thing != "deleted"
+        }
         read = {(e.thing, e.time_ns): e for e in self.recorder.read(registration.things, parameters)}
         for entries, floor in (newest, registration.floor), (read, 0):
             expected = model.all_windows(samples, parameters, floor)
-            assert sorted(entries) == sorted(expected)
+            whole = entries is read or registration.replaced_at is None
+            assert (expected.keys() if whole else registration.touched) <= entries.keys() <= expected.keys()
             if entries is read or not parameters.report_unchanged_properties:
                 for key, entry in entries.items():
                     assert_same_values(entry.values, expected[key])
 
     @rule(parameters=windowed, start=times, length=st.integers(1, 40))
     def read(self, parameters, start, length):
-        size, end = model.nanoseconds(parameters.sampling_window), start + length * SECOND
+        first, end = model.bounds(parameters, start)[0], start + length * SECOND
         everything = model.all_windows(self.samples, parameters)
-        expected = {key: values for key, values in everything.items() if start - size < key[1] < end}
+        expected = {key: values for key, values in everything.items() if first <= key[1] < end}
         batch = self.recorder.read("*", parameters, start=start / SECOND, end=end / SECOND)
         assert sorted((entry.thing, entry.time_ns) for entry in batch) == sorted(expected)
         for entry in batch:
+            assert entry.end_ns == model.bounds(parameters, entry.time_ns)[1]
             assert_same_values(entry.values, expected[entry.thing, entry.time_ns])
 
 
@@ -238,7 +270,68 @@ class OnDisk(InMemory):
         self.recorder.sync()
 
 
+class Evicting(InMemory):
+    """The limit holds a few updates. Entries may be partial or lack keys, but nothing in them is wrong."""
+
+    history_limit = 700
+
+    @initialize(first=windowed, second=windowed)
+    def begin(self, first, second):
+        self.register("*", attrs.evolve(first, compute=[*first.compute, "sum"]))
+        self.register("a/*", second)
+        self.from_the_start = self.expected["consumer 0"]
+
+    @precondition(lambda self: len(self.expected) < 5)
+    @rule(pattern=st.sampled_from(sorted(THINGS)), parameters=windowed)
+    def register(self, pattern, parameters):
+        super().register(pattern, parameters)
+
+    def drain(self, token):
+        if self.expected[token].size:
+            assert self.take(token, 0).pending == 0
+        else:
+            super().drain(token)
+
+    def check_newest_entries(self, token, registration):
+        expected = model.all_windows(
+            registration.own(self.samples), registration.parameters, registration.floor
+        )
+        whole, sums = (
+            {},
+            defaultdict(Counter),
+        )  # the newest entry that is not partial; its sums and later ones'
+        for entry in self.got[token][registration.replaced_at :]:
+            if (key := (entry.thing, entry.time_ns))[0] != "deleted":
+                whole[key] = None if entry.partial else entry
+                if not entry.partial:
+                    sums[key].clear()
+                sums[key].update(only(entry.values, ".Sum"))
+        assert registration.touched <= whole.keys() <= expected.keys()
+        for key, entry in whole.items():
+            if entry:  # a window whose values are gone is not revised for an earlier one's late value
+                assert_same_values(only(entry.values, *OWN_KEYS), only(expected[key], *OWN_KEYS))
+            if registration is self.from_the_start:
+                assert sums[key] == pytest.approx(only(expected[key], ".Sum"), abs=1e-6)
+
+    @rule(parameters=windowed)
+    def read(self, parameters):
+        expected = model.all_windows(self.samples, parameters)
+        for entry in self.recorder.read("*", parameters):
+            right = expected[entry.thing, entry.time_ns]
+            if not entry.partial:
+                assert only(entry.values, *OWN_KEYS).keys() == only(right, *OWN_KEYS).keys()
+                assert_same_values(entry.values, {key: right[key] for key in entry.values})
+
+
+class EvictingOnDisk(Evicting, OnDisk):
+    history_limit = 9000  # two small segments
+
+
 TestInMemory = InMemory.TestCase
 TestInMemory.settings = settings(max_examples=60, stateful_step_count=30)
 TestOnDisk = OnDisk.TestCase
 TestOnDisk.settings = settings(max_examples=40, stateful_step_count=30)
+TestEvicting = Evicting.TestCase
+TestEvicting.settings = settings(max_examples=60, stateful_step_count=30)
+TestEvictingOnDisk = EvictingOnDisk.TestCase
+TestEvictingOnDisk.settings = settings(max_examples=25, stateful_step_count=40)

@@ -20,7 +20,7 @@ def parse_time(text: str, field: str, tz: tzinfo, now: int, *, small_epochs: boo
     epoch = r"-?[0-9]+(\.[0-9]*)?" if small_epochs else r"[0-9]{9,}(\.[0-9]*)?"
     if re.fullmatch(epoch, text) and not re.fullmatch(_COMPACT_DATE, text):
         return instant_ns(float(text), field)
-    if re.fullmatch(r"-?(?:[0-9.]++ ?[a-zµ]++ ?)++|-[0-9].*", text):
+    if re.fullmatch(r"-?(?:[0-9.]++ ?[a-zµ]++ ?)++|-[0-9].*[A-Z].*", text):
         return checked_ns(now - duration_ns(text.removeprefix("-"), field), field)
     return parse_iso(text, field, tz, ", epoch seconds, or a time ago such as 2h or -2h")
 

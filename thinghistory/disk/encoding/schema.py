@@ -12,7 +12,6 @@ import attrs
 import numpy as np
 
 from thinghistory.core import aggregates, ops
-from thinghistory.core.aggregates import AGGREGATES
 from thinghistory.core.aggregates.aggregate import Totals
 from thinghistory.core.aggregates.carrying import Carrying
 from thinghistory.core.aggregates.cells import Cells
@@ -81,7 +80,9 @@ class _CellsForm(Form):
         return super().dump(value) | _dump_totals(value.totals)
 
     def load(self, stored: Stored, **further: Any) -> Any:
-        return super().load(stored, totals=_load_totals(stored, (each.totals for each in AGGREGATES)))
+        return super().load(
+            stored, totals=_load_totals(stored, (each.totals for each in aggregates.AGGREGATES))
+        )
 
 
 class _CarriesForm(Form):
@@ -92,7 +93,7 @@ class _CarriesForm(Form):
         return _dump_totals(always) | super().dump(value)
 
     def load(self, stored: Stored, **further: Any) -> Any:
-        kinds = (each.carry for each in AGGREGATES if isinstance(each, Carrying))
+        kinds = (each.carry for each in aggregates.AGGREGATES if isinstance(each, Carrying))
         return super().load(stored, states=_load_totals(stored, kinds))
 
 

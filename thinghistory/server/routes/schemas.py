@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from thinghistory.core.aggregates import AGGREGATES
+from thinghistory.core import aggregates
 
 Schema = dict[str, Any]
 
@@ -66,7 +66,7 @@ THINGS = record(
 PARAMETERS: dict[str, Schema] = {
     **dict.fromkeys(("properties", "properties_to_exclude"), array(NAME)),
     **dict.fromkeys(("sampling_window", "cooldown_period", "window_offset", "max_hold"), DURATION),
-    "compute": array({"enum": [each.name for each in AGGREGATES]}),
+    "compute": array({"enum": [each.name for each in aggregates.AGGREGATES]}),
     "timezone": TEXT | {"examples": ["Europe/Berlin"]},
     "meter": {"enum": ["total", "resetting"]},
     **dict.fromkeys(("max_count", "max_bytes"), COUNT),
