@@ -169,8 +169,9 @@ class InMemory(RuleBasedStateMachine):
             assert self.cleared[token] < entry.sequence <= len(got) + 1
             if entry.sequence > len(got):
                 got.append(entry)
-            assert repr(attrs.evolve(entry, thing=got[entry.sequence - 1].thing)) == repr(
-                got[entry.sequence - 1]
+            before = got[entry.sequence - 1]  # its thing may have been deleted since, and its zone replaced
+            assert repr(attrs.evolve(entry, thing=before.thing, zone=before.time.tzinfo)) == repr(
+                attrs.evolve(before, zone=before.time.tzinfo)
             )
         return batch
 
@@ -324,7 +325,12 @@ class Evicting(InMemory):
 
 
 class EvictingOnDisk(Evicting, OnDisk):
-    history_limit = 9000  # two small segments
+    history_limit = 5000  # one small segment
+
+    @rule()
+    def close_windows(self):
+        self.checkpoint()  # which is when a directory evicts
+        super().close_windows()
 
 
 TestInMemory = InMemory.TestCase
