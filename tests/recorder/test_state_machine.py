@@ -297,10 +297,8 @@ class Evicting(InMemory):
         expected = model.all_windows(
             registration.own(self.samples), registration.parameters, registration.floor
         )
-        whole, sums = (
-            {},
-            defaultdict(Counter),
-        )  # the newest entry that is not partial; its sums and later ones'
+        whole = {}  # each window's newest entry, unless that is partial
+        sums = defaultdict(Counter)  # those of its last whole entry, plus those of the partial ones since
         for entry in self.got[token][registration.replaced_at :]:
             if (key := (entry.thing, entry.time_ns))[0] != "deleted":
                 whole[key] = None if entry.partial else entry

@@ -219,6 +219,21 @@ def test_after_eviction_a_late_value_is_partial_and_open_totals_stay(tmp_path, o
         ]
 
 
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_window_evicted_before_registering_is_partial_and_later_ones_are_whole(tmp_path, on_disk):
+    clock, noise = ManualClock(600), np.random.default_rng(1).random
+    with Recorder(tmp_path if on_disk else None, clock=clock, history_limit=100_000) as recorder:
+        put(recorder, (0, 1), (1, 1), (4e9, 1))  # the last is a stray stamp, in 2096
+        for lot in range(1, 20):
+            recorder.thing("b").extend(np.arange(5000) + 5000 * lot, {"y": noise(5000)})
+            clock.advance(1)
+        assert recorder.status()["history"]["oldest"].timestamp() > 5000
+        consumer = recorder.register("a", minutes("n"))
+        put(recorder, (2, 7), (630, 3))
+        recorder.close_windows()
+        assert polled(consumer) == [(0, {"x": 7, "x.N": 1}, "partial"), (600, {"x": 3, "x.N": 1})]
+
+
 def test_deleting_a_thing_keeps_its_closed_entries(recorder, clock):
     consumer, thing = recorder.register("*", minutes("n")), recorder.thing("a")
     put(recorder, (0, 1.0), (60, 2.0))

@@ -42,13 +42,8 @@ class Backfill:
     def __init__(
         self, state: State, patterns: Sequence[str], parameters: HistoryParameters, now: int, wall: int
     ) -> None:
-        self._state, self._catalog, self._parameters, self._now, self._wall = (
-            state,
-            state.catalog,
-            parameters,
-            now,
-            wall,
-        )
+        self._state, self._catalog, self._parameters = state, state.catalog, parameters
+        self._now, self._wall = now, wall
         self._recipe, self._things = Recipe(parameters), state.existing(patterns)
         self._series = self._selected(self._things)
         self._current = state.current.of(self._series)
@@ -56,7 +51,8 @@ class Backfill:
         self._min_orders = np.zeros(len(state.catalog.thing_names), np.int64)
         self._walls = np.full(len(self._min_orders), wall)  # the time by each thing's own clock
         self._delivered, self._foreign = SpanSet(), Spans.blank()
-        self._skipped = Spans.blank()  # windows that count as delivered, though they never were
+        # Windows that count as delivered though they never were, so that a late value does not pass for all.
+        self._skipped: list[Spans] = []
         self._last = Samples.blank()  # for `changes_only`
         self._open: list[Cells] = []
 
@@ -79,6 +75,7 @@ class Backfill:
         if self._parameters.ignore_existing_history:
             self._min_orders[new_things] = self._next_order
         elif len(series):
+            self._skipped.append(self._history.losses.evicted.spans(new_things))
             past = self._past_windows if self._parameters.sampling_window else self._past_updates
             return chain(first, past(series))
         return iter(first)
@@ -137,11 +134,8 @@ class Backfill:
             newest = timers[endings(timers.thing) & np.isin(timers.thing, kept)]
             self._walls[newest.thing] = newest.end - (newest.deadline - feed.recipe.cooldown - self._now)
             series = self._selected(kept)
-            if len(
-                spans := Spans.concat(
-                    [timers[stays], self._latest_windows(series[~feed.is_selected(series)])]
-                )
-            ):
+            added = self._latest_windows(series[~feed.is_selected(series)])
+            if len(spans := Spans.concat([timers[stays], added])):
                 self._reopen(self._whole_windows(spans))
 
     def _latest_windows(self, series: Array) -> Spans:
@@ -156,9 +150,8 @@ class Backfill:
         spans = spans.sorted()
         spans = spans[endings(spans.thing)]
         closed = self._delivered.overlap(spans)
-        self._skipped = Spans(
-            spans.thing, np.full(len(spans), EARLIEST), np.where(closed, spans.end, spans.start)
-        )
+        until = np.where(closed, spans.end, spans.start)
+        self._skipped.append(Spans(spans.thing, np.full(len(spans), EARLIEST), until))
         return spans[~closed]
 
     def _whole_windows(self, spans: Spans) -> Spans:
@@ -180,7 +173,7 @@ class Backfill:
             unseen = ~np.isin(self._current.series, self._last.series) & self._parameters.changes_only
             return UpdateState(Samples.blank(), Samples.concat([self._last, self._current[unseen]]))
         cells, min_orders = Cells.concat(self._open), MinOrders(self._things, self._min_orders[self._things])
-        delivered = Spans.concat([self._skipped, self._delivered.spans(self._things)])
+        delivered = Spans.concat([*self._skipped, self._delivered.spans(self._things)])
         timers = self._timers(cells) if len(cells) else Timers.blank()
         return WindowState(timers, cells, delivered, min_orders, self._carries(), self._foreign)
 

@@ -160,9 +160,8 @@ class WindowFeed(Feed):
         spans = sorted((int(cells.start.min()), int(cells.start.max())) for cells in tables)
         since = next((later[0] for earlier, later in pairwise(spans) if later[0] <= earlier[1]), LATEST)
         self._cells = [older for cells in tables if len(older := cells[cells.start < since])]
-        tables = [
-            Cells.concat([cells[cells.start >= since] for cells in tables])
-        ]  # frees the old tables first
+        # Assigning to `tables` frees the old ones before the merge takes memory.
+        tables = [Cells.concat([cells[cells.start >= since] for cells in tables])]
         self._cells.append(merge(tables, self.recipe))
         if len(self._cells) > 64:
             self._cells = [merge(self._cells, self.recipe)]
