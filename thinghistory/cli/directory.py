@@ -1,4 +1,4 @@
-"""The commands that look after a recorder's directory. All of them work while it is being recorded to."""
+"""The commands `status`, `verify` and `backup`. They work beside a directory's writer."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""The groups of options that `summarize`, `import` and `read` share, and what is made of their values."""
+"""The options that `summarize`, `import` and `read` share, and their conversion to library arguments."""
 
 from collections.abc import Callable, Mapping
 from functools import reduce

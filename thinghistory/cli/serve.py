@@ -65,8 +65,10 @@ def run_service(
 
 
 def link_to_page(service: Service, url: str, *, always: bool = False) -> str:
-    """Returns the page's address, with the token on a terminal but not in a log. With `always`, a token that
-    was made for this run is shown in a log too."""
+    """Returns the page's address, with the token on a terminal but not in a log.
+
+    With `always`, a token that was made for this run is shown in a log too.
+    """
     from urllib.parse import quote
 
     from thinghistory.server.tokens import VARIABLE

@@ -47,9 +47,8 @@ def dashed(name: str) -> str:
 
 def integer(value: Any, field: str, lowest: int = -(2**63), highest: int = 2**63 - 1) -> int:
     if type(value) is not int:
-        whole = (
-            value.is_integer() if isinstance(value, float) else isinstance(value, Integral)
-        )  # JSON has 50.0
+        # JSON may give a count as 50.0.
+        whole = value.is_integer() if isinstance(value, float) else isinstance(value, Integral)
         if not whole or isinstance(value, bool):
             raise InvalidTypeError("must be a whole number", field, brief(value))
     if not lowest <= int(value) <= highest:
@@ -123,8 +122,7 @@ def fields(
 
 
 def finished(result: object, field: str) -> None:
-    """Refuses a callback's result if it is a coroutine or a generator, since the work has then not been
-    done."""
+    """Refuses a callback's result that is a coroutine or a generator: its work has not been done."""
     if isinstance(result, Awaitable | Generator | AsyncGenerator):
         if isinstance(result, Coroutine):
             result.close()

@@ -26,8 +26,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 
 def resembling(name: str, known: Iterable[str], least: float) -> list[str]:
-    """Returns up to three known names whose likeness to `name` is at least `least` (0 to 1), the best
-    first."""
+    """Returns up to three known names with a likeness to `name` of `least` (0 to 1) or more, best first."""
     from difflib import get_close_matches
 
     lowered = {each.lower(): each for each in known}

@@ -21,8 +21,7 @@ from thinghistory.core.time.spans import Spans
 
 @attrs.frozen(eq=False)
 class Records:
-    """Adds raw records from the journal, which has been read up to `position`: a file's number and an
-    offset."""
+    """Adds raw records from the journal, which has been read up to `position` (file number, offset)."""
 
     data: bytes
     first_order: int

@@ -1,4 +1,4 @@
-"""What a consumer asks for: validated once, into frozen values that compare by meaning."""
+"""`HistoryParameters`: validated once, into frozen values that are equal if they mean the same."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -90,8 +90,7 @@ class Registry:
     def feed_for(
         self, parameters: HistoryParameters, things: Array, seed: FeedState
     ) -> tuple[int, FeedState]:
-        """Chooses the feed for a registration whose things start from `seed`. Returns its id and the state to
-        add to it."""
+        """Returns the id of the feed for a registration that starts from `seed`, and the state to add."""
         wanted, ids = (computing_part(parameters), parameters.persistent), set(things.tolist())
         for feed in self.feeds.values():
             if (feed.recipe.parameters, feed.persistent) == wanted:
@@ -177,8 +176,7 @@ class Registry:
             del feed.audience[thing]
 
     def route(self, feed: Feed, which: Table, entries: Entries) -> ops.Close:
-        """Builds the `Close` for these entries. Rings that get all of them share the columns; the others get
-        copies."""
+        """Builds the `Close` for these entries. Rings that get all of them share one copy."""
         by_thing = stable_order(entries.rows.thing)
         edges = edges_of(changes(things := entries.rows.thing[by_thing])).tolist()
         shares: defaultdict[str, list[slice]] = defaultdict(list)

@@ -1,5 +1,4 @@
-"""A recorder's state. `apply` changes it, in the same way live and in recovery, and alone changes the
-history."""
+"""A recorder's state. Only `apply` changes its history, in the same way live and in recovery."""
 
 from collections.abc import Sequence
 from typing import assert_never

@@ -62,8 +62,7 @@ class _Share:
 
 
 def worth_merging(ranges: Iterable[EntryRange]) -> set[str]:
-    """Returns the names of these ranges' newest files, if they are many and small: each checkpoint adds
-    one."""
+    """Returns the newest files of these ranges if they are many and small. Each checkpoint adds one."""
     shares: defaultdict[str, _Share] = defaultdict(_Share)
     for held in ranges:
         if name := file_of(held):
@@ -75,8 +74,7 @@ def worth_merging(ranges: Iterable[EntryRange]) -> set[str]:
 
 
 def fetched(ranges: Iterable[EntryRange], names: set[str]) -> Iterator[EntryRange]:
-    """Yields the ranges, with those in these files loaded. A damaged one stays as it is, to be counted as
-    lost."""
+    """Yields the ranges, loading those in these files. A damaged one stays, to be counted as lost."""
     for held in ranges:
         entries = held.load() if file_of(held) in names else None
         yield held if entries is None else EntryRange(held.first, held.count, entries)

@@ -26,8 +26,7 @@ class _Backlog:
 
 
 class Checkpoint:
-    """One checkpoint. Construct and `install` it under the engine's lock; `write` and `sweep` run beside
-    recording.
+    """One checkpoint. Construct and `install` it under the engine's lock; `write` and `sweep` need none.
 
     `final` leaves out the entries that do not outlive the recorder.
     """

@@ -33,8 +33,7 @@ class Follower:
                 segment.file.pin()
 
     def _with_journal(self) -> State:
-        """Returns the state with the journal's records. They go into a copy, since the log will bring them
-        again."""
+        """Returns a copy of the state with the journal's records, which the log will bring again later."""
         state, journals = self.found.state, self.image.journals
         if any(journal_tail(state, journals)):
             state = state.copy()
@@ -43,8 +42,10 @@ class Follower:
         return state
 
     def _sign(self) -> list[object]:
-        """Returns what changes when the files do. Times of change are not enough for mapped or recently
-        changed files."""
+        """Returns a signature that changes when the files do.
+
+        Mapped and recently changed files are checksummed, since their modification times may lag.
+        """
         signature: list[object] = []
         for name in self.files.names(("checkpoint", "journal", "log")):
             with suppress(FileNotFoundError):

@@ -1,5 +1,8 @@
-"""Idempotency keys on disk. A checkpoint holds only the newest; the others are written once, to files that go
-when their keys have expired."""
+"""Idempotency keys on disk.
+
+A checkpoint holds only the newest; the others are written once, to files that go when their keys have
+expired.
+"""
 
 from typing import Any
 
@@ -27,8 +30,7 @@ class KeyFile:
 
 
 def store(stored: list[KeyFile], files: Files, keys: UsedKeys, now: int) -> tuple[list[KeyFile], bytes]:
-    """Writes a key file if that pays. Returns the files for a checkpoint at `now`, and the keys that are in
-    none.
+    """Writes a key file if that is worthwhile. Returns the files in use, and the keys that are in none.
 
     More keys may yet be used at `now` itself, so a file ends before it.
     """

@@ -1,5 +1,7 @@
-"""Rebuilds a recorder's state from its directory, changing no file: the newest checkpoint, the log after it,
-and the journal's records that the log does not have yet. It is safe beside a writer."""
+"""Rebuilds a recorder's state from its directory. It changes no file, and is safe beside a writer.
+
+It applies the newest checkpoint, the log after it, and the journal's records that the log does not have yet.
+"""
 
 import zlib
 from collections.abc import Iterator

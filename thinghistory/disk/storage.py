@@ -1,4 +1,4 @@
-"""A directory as its one writer uses it: the lock, recovery, the log and the journal's files."""
+"""Opens a directory for writing: takes its lock, recovers its state, and manages the log and journal."""
 
 import mmap
 import os
@@ -94,8 +94,7 @@ class Storage:
                     self.files.remove(name)
 
     def keep(self, parts: Iterable[Entries]) -> list[Entries | EntryRange]:
-        """Returns a new registration's first entries: as they are if they are few, and else written to a
-        backlog file."""
+        """Returns a new registration's first entries, moved to a backlog file if they are many."""
         few, parts = [], iter(parts)
         for entries in parts:
             few.append(entries)

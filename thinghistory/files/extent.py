@@ -1,4 +1,4 @@
-"""How far a history reaches, and the round window that suits it."""
+"""Measures the time span and the size of a history, to choose a round window for it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
@@ -18,8 +18,7 @@ class Extent(NamedTuple):
     most_values: int  # that one property has
 
     def round_window(self, pieces: int, values_each: int = 1) -> str:
-        """Returns the shortest round window that gives `pieces` at most, with `values_each` in most of
-        them."""
+        """Returns the shortest round window that gives at most `pieces`, most with `values_each`."""
         least = self.span_ns / max(min(pieces, self.most_values // values_each - 1), 1)
         return next((name for name, size in _ROUND.items() if size >= least * 0.999), "10y")
 

@@ -1,4 +1,4 @@
-"""The history that is in files, whatever their size and the order of their rows.
+"""Computes entries from files, whatever their size and the order of their rows.
 
 Where the windows are few, a consumer holds them all open while the files are read, and no raw value needs to
 be kept: reading a large file again is quicker than storing it. Otherwise the values are staged.
@@ -54,8 +54,7 @@ class FileHistory:
         return self._extent
 
     def _measure(self) -> Extent:
-        """Measures the files. Small ones are staged on the way; in large ones, each row counts as one
-        value."""
+        """Measures the files, and stages small ones. In large ones, each row counts as one value."""
         kept, cells, counts, start, end = deque[Rows](), 0, Counter[str](), LATEST, EARLIEST
         for rows, done in self.inputs.rows():
             kept.append(rows)
@@ -80,8 +79,7 @@ class FileHistory:
 
 
 def _streamed(inputs: Inputs, parameters: HistoryParameters) -> HistoryBatch | None:
-    """Returns the entries, or `None` where they need staging. The clock stands still, so no window closes
-    early."""
+    """Returns the entries, or `None` if they need staging. With a stopped clock, none closes early."""
     if not parameters.sampling_window:
         return None
     needs_order, latest = Recipe(parameters).carrying, dict[str, int]()

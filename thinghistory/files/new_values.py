@@ -1,4 +1,4 @@
-"""The values that one recorder has and another lacks.
+"""Finds the values that one recorder has and another lacks.
 
 A value is known if the other has an equal one for the same thing, property and time. Repeats count: of three
 equal values, with one known, two are new. Numbers are equal by size, as 12 may be saved again as 12.0.
@@ -24,8 +24,7 @@ from thinghistory.recording.recorder import Recorder
 
 
 def new_values(source: Recorder, target: Recorder) -> Iterator[tuple[list[Rows], int]]:
-    """Yields tables of new values in order of time, each list with the number of values that were
-    compared."""
+    """Yields lists of tables of new values in time order, each with how many values were compared."""
     shared = sorted(set(source.things()) & set(target.things()))
     for batch in prefetched(_whole_instants(source.scan("*"))):
         tables = list(_tables([batch]))
@@ -115,8 +114,7 @@ def _sorted_identities(tables: list[Rows]) -> tuple[NDArray[np.uint64], NDArray[
 
 
 def _order_of(hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
-    """Returns a quicker `argsort` of hashes: it sorts their high bits with the positions below, and then the
-    few ties."""
+    """Returns a fast `argsort` of hashes: it sorts their high bits and positions as ints, then the ties."""
     low = np.uint64((1 << len(hashes).bit_length()) - 1)
     nearly = (np.sort(hashes & ~low | np.arange(len(hashes), dtype=np.uint64)) & low).astype(np.intp)
     return np.take(nearly, np.argsort(hashes[nearly], kind="stable"))
@@ -134,8 +132,7 @@ def _identities(rows: Rows) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.int
 
 
 def _bits(values: NDArray[Any]) -> NDArray[np.uint64]:
-    """Returns 64 bits for each value, which are the same in an array of its own type and in one of
-    objects."""
+    """Returns 64 bits for each value, the same whether the array is typed or holds objects."""
     kind = values.dtype.kind
     if kind == "f" or (kind in "iu" and values.min() > -EXACT_FLOATS and values.max() < EXACT_FLOATS):
         return np.asarray(np.where(values == values, values + 0.0, np.nan).view(np.uint64))

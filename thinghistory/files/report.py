@@ -1,4 +1,4 @@
-"""Where the notes and the progress of work on files go: to the log, or to a terminal's standard error."""
+"""Reports notes and progress of work on files: to the log, or to a terminal's standard error."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""Where the results of a command go: to standard output or a file, and to a picture."""
+"""Writes a command's results to standard output or a file, and to a plot."""
 
 import json
 import re
@@ -80,8 +80,7 @@ class Output:
 
 
 def _json_lines(batches: Iterable[HistoryBatch], *, in_ascii: bool) -> Iterator[str]:
-    """Yields the entries as JSON Lines. With `in_ascii`, JSON's escapes keep control codes from a
-    terminal."""
+    """Yields the entries as JSON Lines. `in_ascii` escapes control codes, for a terminal."""
     for batch in batches:
         for start in range(0, len(batch), _LINES_AT_ONCE):
             text = batch[start : start + _LINES_AT_ONCE].to_json_lines()

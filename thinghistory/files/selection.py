@@ -1,4 +1,4 @@
-"""Which part of a history is asked for."""
+"""The things, properties and time range that a command selects."""
 
 import time
 from collections.abc import Iterator, Sequence

@@ -18,8 +18,7 @@ _NO_LIMIT = 1 << 62
 
 
 def still_recorder(directory: Path | None, history_limit: int) -> Recorder:
-    """Opens a recorder whose clock stands at the end of time, since values from the future take far
-    longer."""
+    """Opens a recorder whose clock stays at the latest time, since future values are slow to record."""
     return Recorder(directory, clock=ManualClock(LIMIT_SECONDS - 1), history_limit=history_limit)
 
 
@@ -29,8 +28,7 @@ def count_cells(rows: Rows) -> int:
 
 @contextmanager
 def stage(tables: Iterator[Rows], *, on_disk: bool = False) -> Iterator[Recorder]:
-    """Records the tables in a recorder of their own: in memory if they are small, and else in a temporary
-    directory."""
+    """Records the tables in a temporary recorder: in memory if they are small, and else on disk."""
     first, cells = deque[Rows](), 0
     while not on_disk and (rows := next(tables, None)):
         first.append(rows)

@@ -1,4 +1,4 @@
-"""What happens to a row that cannot be read: it fails the file, or with `--skip-bad-rows` it is counted."""
+"""Handles a row that cannot be read: it fails the file, or with `--skip-bad-rows` it is counted."""
 
 from collections.abc import Callable
 

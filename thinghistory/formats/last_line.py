@@ -1,4 +1,4 @@
-"""Whether a last line that has no line end is whole, or its logger has more to write.
+"""Decides whether a last line that has no line end is whole, or its logger has more to write.
 
 A history cannot take a value back, so `import` leaves an unfinished line for the next time. Many whole files
 lack the last line end too, Google Sheets' for one, and their last number may be the shortest by chance. So
@@ -31,8 +31,10 @@ class LastLine:
     def checked(
         self, blocks: Iterator[TextBlock], rows_of: Callable[[list[str]], list[Row]]
     ) -> Iterator[TextBlock]:
-        """Yields the blocks, without a last line that is left for the next import. `rows_of` cuts lines, each
-        with its line end, into cells."""
+        """Yields the blocks, without a last line that is left for the next import.
+
+        `rows_of` cuts lines, each with its line end, into cells.
+        """
         before = b""
         for block in blocks:
             if block.unended:
@@ -73,8 +75,10 @@ class LastLine:
 
 
 def _is_open_for_writing(path: Path) -> bool:
-    """Returns whether a process is writing to the file. Only Linux tells how a file is open. Elsewhere, any
-    other process that has it counts."""
+    """Returns whether a process is writing to the file.
+
+    Only Linux tells how a file is open. Elsewhere, any other process that has it counts.
+    """
     import psutil
 
     name = str(path.resolve())
@@ -87,8 +91,7 @@ def _is_open_for_writing(path: Path) -> bool:
 
 
 def _lacks_a_part(last: Row, above: list[Row]) -> bool:
-    """Returns whether it lacks a closing quote, a cell that each row above fills, or digits of an epoch
-    time."""
+    """Returns whether the row lacks a closing quote, a cell that all above have, or an epoch's digits."""
     if not above or not re.search("[0-9]", "".join(last)):
         return False
     end, ends = last[-1], _ends(last, above)

@@ -80,8 +80,7 @@ def pivot(things: Sequence[str], thing_index: Index, times: NDArray[Any], cells:
 
 
 def _filled(cells: Fields, height: int) -> NDArray[Any] | None:
-    """Returns the values by row and name, if they have one type and each row has all names in the same
-    order."""
+    """Returns the values by row and name, if they have one type and each row has all names in order."""
     shape = (height, len(cells.names))
     if len(cells.parts) > 1 or len(cells.rows) != height * len(cells.names):
         return None

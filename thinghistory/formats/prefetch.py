@@ -1,4 +1,4 @@
-"""Lets an iterator work on its next item while the last one is used: Polars and numpy release the GIL."""
+"""Prefetches an iterator's next item on a thread. That pays since Polars and numpy release the GIL."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor

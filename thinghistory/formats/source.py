@@ -55,8 +55,7 @@ class Source:
             return self.path if stream is file else _spooled(stream, self._cleanup)
 
     def pieces(self) -> Iterator[TextBlock]:
-        """Yields the text, cut between any characters. NULs, which loggers leave after a power cut, are
-        dropped."""
+        """Yields the text in pieces, without the NULs that loggers leave after a power cut."""
         decoder, line, after_return = _Decoder(self.encoding), 1, False
         size = max(self.path.stat().st_size, 1)
         with self._unzipped() as (stream, file):
@@ -118,8 +117,10 @@ def _with_plain_line_ends(data: bytes) -> bytes:
 
 
 def path_of(name: str | os.PathLike[str], cleanup: ExitStack) -> Path:
-    """Returns the path of an input. `-` is standard input. A pipe is copied to a temporary file, as a later
-    row may settle an earlier."""
+    """Returns the path of an input.
+
+    `-` is standard input. A pipe is copied to a temporary file, as a later row may settle an earlier.
+    """
     path = Path(name)
     if name == "-":
         return _spooled(sys.stdin.buffer, cleanup)
@@ -168,8 +169,10 @@ class _Decoder:
 
 
 def _detected(raw: bytes, *, at_start: bool) -> str:
-    """Returns the encoding of some text. UTF-8 wins if it fits. The detector judges prose: it ranks
-    Windows-1252 first for a table's `Δp`."""
+    """Returns the encoding of some text.
+
+    UTF-8 wins if it fits. The detector judges prose: it ranks Windows-1252 first for a table's `Δp`.
+    """
     from charset_normalizer import from_bytes
 
     if at_start and (raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in raw[:4]):

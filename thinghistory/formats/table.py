@@ -1,4 +1,4 @@
-"""What every tabular format is read into: named columns, in chunks, with the line of each row."""
+"""`InputTable`, into which every tabular format is read: named columns in chunks, with line numbers."""
 
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -45,8 +45,10 @@ class Floats:
 
 @attrs.frozen(slots=False, kw_only=True)
 class InputTable:
-    """`read` starts from the first row at each call. `read_floats` is the same but quicker, as it may give
-    the columns that it is told as floats rather than as text.
+    """`read` starts from the first row at each call.
+
+    `read_floats` is the same but quicker, as it may give the columns that it is told as floats rather than as
+    text.
 
     `units` is the text between the header and the data, by column. `preamble` holds the filled cells of each
     row above the data, which a logger that restarts writes again. `index` names a column of row labels.
@@ -116,6 +118,5 @@ def clean_text(cells: pl.Series) -> pl.Series:
 
 
 def plainly_fractions(texts: pl.Series, stored: pl.Series) -> pl.Series:
-    """Returns `texts`, in which those `stored` as numbers cannot be taken for thousands: 1.234 becomes
-    1.2340."""
+    """Pads the `stored` numbers among `texts`, so that 1.234 (now 1.2340) is not read as thousands."""
     return texts.str.replace(r"^-?[0-9]{1,3}\.[0-9]{3}$", "${0}0").zip_with(stored, texts)

@@ -48,8 +48,11 @@ class Aggregator:
         return f"<Aggregator {self.name!r}>"
 
     def submit(self, message: str | bytes | list[Any] | dict[str, Any], *, once: str | None = None) -> bool:
-        """Checks a message and queues it: on return it survives a kill. With `once`, nothing is queued, and
-        the result is false, if this aggregator has had that key in the last 24 hours."""
+        """Checks a message and queues it: on return it survives a kill.
+
+        With `once`, nothing is queued, and the result is false, if this aggregator has had that key in the
+        last 24 hours.
+        """
         self.check_active()
         key = None if once is None else checks.text(once, "once")
         return self.queue.put(messages.checked(message, self.config.data_type), key)

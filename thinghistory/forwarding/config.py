@@ -1,4 +1,4 @@
-"""What aggregators are configured with, checked once. No error or repr shows a listener's URL or headers."""
+"""The validated settings of aggregators. No error or repr shows a listener's URL or headers."""
 
 import re
 from collections import Counter

@@ -113,8 +113,7 @@ class Forwarder:
             aggregator.drain(max(deadline - time.monotonic(), 0))
 
     def status(self) -> list[dict[str, Any]]:
-        """Returns the status of each aggregator, and of any that is no longer configured but still holds
-        messages."""
+        """Returns the status of each aggregator, also of a removed one that still holds messages."""
         statuses = [aggregator.status() for aggregator in self.aggregators.values()]
         if queues := self._queues:
             former = (name for name in queue_names(queues) if name not in self.aggregators)

@@ -35,8 +35,7 @@ class Batch:
 
     @classmethod
     def of(cls, messages: Sequence[bytes], data_type: str, place: str) -> Batch:
-        """Joins messages into a batch. `place` tells these messages from equal ones that come earlier or
-        later."""
+        """Joins messages into a batch. `place` distinguishes it from other batches of equal messages."""
         form = DATA_TYPES[data_type]
         body = b"".join((form.opening, form.separator.join(messages), form.closing))
         return cls(sha256(f"{place}\n".encode() + body).hexdigest()[:32], data_type, body, messages)

@@ -1,4 +1,4 @@
-"""Which consumers can be an aggregator's source."""
+"""Checks that a consumer can be an aggregator's source."""
 
 from collections.abc import Mapping
 
@@ -11,8 +11,10 @@ from thinghistory.recording.recorder import Recorder
 def check_sources(
     recorder: Recorder, config: ForwardingConfig, planned: Mapping[str, HistoryParameters]
 ) -> None:
-    """Refuses a source that does not exist or is mirrored. `planned` are the consumers that are about to be
-    registered or replaced, by token."""
+    """Refuses a source that does not exist or is mirrored.
+
+    `planned` are the consumers that are about to be registered or replaced, by token.
+    """
     known = {consumer.token: consumer for consumer in recorder.consumers()}
     for each in config.aggregators:
         if (token := each.source) is None:

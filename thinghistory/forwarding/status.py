@@ -1,4 +1,4 @@
-"""How aggregators are doing, as plain values that hold no secret: from a forwarder, or from its directory."""
+"""The status of aggregators, as plain values that hold no secret: from a forwarder, or from its directory."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -60,8 +60,7 @@ def retire(queue: Queue) -> None:
 
 
 def stored_status(directory: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """Returns `Forwarder.status()` for a recorder's directory. It only reads, and works beside a running
-    service."""
+    """Returns `Forwarder.status()` for a directory. It only reads, so it works beside a service."""
     path = Path(directory, DIRECTORY)
     if not any(path.glob("checkpoint-*")):
         return []

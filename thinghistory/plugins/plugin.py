@@ -1,4 +1,4 @@
-"""What a plug-in is, and how one is found: by its name in the entry-point group `thinghistory.plugins`."""
+"""The base class of plug-ins, and their lookup by name in the entry-point group `thinghistory.plugins`."""
 
 from abc import ABC, abstractmethod
 from importlib.metadata import entry_points

@@ -1,4 +1,4 @@
-"""Finds the secrets in settings, and takes them out of text that was written by code that is not ours."""
+"""Finds the secrets in settings, and redacts them from other code's messages."""
 
 import re
 from collections.abc import Iterator, Mapping

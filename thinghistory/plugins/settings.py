@@ -16,8 +16,10 @@ _KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or 
 
 
 class Settings(Mapping[str, Any]):
-    """A mapping in whose keys `-` and `_` are alike. `path` is its place in the file, and `name` the name
-    of the plug-in that it is for."""
+    """A mapping in whose keys `-` and `_` are alike.
+
+    `path` is its place in the file, and `name` the name of the plug-in that it is for.
+    """
 
     def __init__(self, values: object = None, path: str = "", name: str = "") -> None:
         self.path, self.name = path, name

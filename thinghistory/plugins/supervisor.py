@@ -69,8 +69,7 @@ class Supervisor:
         return self._secrets.hide(text.encode(errors="backslashreplace").decode())[:1000]
 
     def status(self) -> dict[str, Any]:
-        """Returns the plug-in's status. `state` is `running`, `failing` or `stopped`. `details` are the
-        plug-in's own."""
+        """Returns the plug-in's `state` (`running`, `failing` or `stopped`) and its own `details`."""
         details, since = self._details(), self._since
         ready = details.pop("ready", None)
         works = since is not None and (time.monotonic() - since > STEADY if ready is None else ready)

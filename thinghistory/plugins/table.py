@@ -52,8 +52,7 @@ class TablePlugin(Plugin):
                 stop.wait(self._interval)
 
     def _handle(self, queue: UpdateTable, events: list[UpdateEvent]) -> None:
-        """Records the events' rows, each once, though events come again while the database cannot remove
-        them."""
+        """Records each event's row once, even if the database cannot remove the events."""
         self._recorded = {event: self._recorded[event] for event in events if event in self._recorded}
         rows = [(event, values) for event in events if (values := self._values(queue, event))]
         updates = [(event, values) for event, values in rows if self._recorded.get(event) != repr(values)]
@@ -72,8 +71,7 @@ class TablePlugin(Plugin):
         self.recorder.sync()
 
     def _values(self, queue: UpdateTable, event: UpdateEvent) -> dict[str, Any]:
-        """Returns the values of an event's row. A row that is gone has none: its delete comes later in the
-        table."""
+        """Returns the values of an event's row, or none if the row is gone: its delete comes later."""
         kind = str(event.event_type).lower()
         if event.item_key is None or kind not in ("add", "update", "delete"):
             self._bad(event, "it needs an item_key, and the type add, update or delete")

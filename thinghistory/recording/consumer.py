@@ -46,8 +46,7 @@ class Consumer:
 
     @property
     def id(self) -> str:
-        """The id of this registration. A token may be used again, but an id and a sequence name one entry for
-        ever."""
+        """The id of this registration. Unlike a token, it is never used again."""
         return self._engine.registration(self.token).id
 
     def get_thing_history(
@@ -76,8 +75,7 @@ class Consumer:
         clear: bool = False,
         after: int | None = None,
     ) -> HistoryBatch:
-        """Does `get_thing_history` for asyncio. It waits without a thread, and a cancelled call takes no
-        entries."""
+        """Does `get_thing_history` for asyncio, with no thread. A cancelled call takes no entries."""
         self._refuse_mirrored()
         return await Poll(self._engine, self.token, (max_count, min_count), timeout, clear, after).run_async()
 
@@ -94,8 +92,7 @@ class Consumer:
             self._wake()
 
     def watching(self, callback: Callable[[], object]) -> AbstractContextManager[None]:
-        """Returns a context in which the token does not expire, and `callback` is called when there may be
-        new entries.
+        """Returns a context that keeps the token alive, and calls `callback` when entries may be new.
 
         The callback may run under the recorder's lock, so it should only set an event.
         """

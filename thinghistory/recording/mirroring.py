@@ -105,8 +105,7 @@ class Mirrors:
         return token in self._consumers
 
     def detach(self, consumer: Consumer, delete_store: bool) -> None:
-        """Sends what is closed, then seals or deletes the mirror. If that fails, it raises and changes
-        nothing."""
+        """Sends what is closed, then seals or deletes the mirror. A failure raises and changes nothing."""
         token = consumer.token
         if not self.serves(token):
             if delete_store and self._has_store():  # it may have been mirrored before `replace=True`
@@ -231,8 +230,11 @@ class _Sink:
 
 
 class _OwnStoreList:
-    """The registrations that feed a caller's object. After reopening, their entries must wait for it,
-    and not go to the SQL store. One empty file, named by its id, marks each."""
+    """The registrations that feed a caller's object.
+
+    After reopening, their entries must wait for it, and not go to the SQL store. One empty file, named by its
+    id, marks each.
+    """
 
     def __init__(self, directory: Path | None) -> None:
         self._folder = directory / "own-stores" if directory else None

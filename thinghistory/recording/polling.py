@@ -41,10 +41,8 @@ class Poll:
         clear: bool,
         after: int | None,
     ) -> None:
-        self._max_count, self._min_count = (
-            checks.count(counts[0], "max_count"),
-            checks.count(counts[1], "min_count"),
-        )
+        self._max_count = checks.count(counts[0], "max_count")
+        self._min_count = checks.count(counts[1], "min_count")
         self._after = None if after is None else checks.count(after, "after")
         endless = timeout is None or timeout == math.inf
         self._until = (

@@ -133,8 +133,11 @@ class Recorder:
                 commit(ops.DeleteThing(state.catalog.thing_ids[name]))
 
     def extend(self, *tables: Rows, once: str | None = None) -> bool:
-        """Records tables of updates, all or none. With `once`, nothing is recorded, and the result is false,
-        if that key has been used in the last 24 hours."""
+        """Records tables of updates, all or none.
+
+        With `once`, nothing is recorded, and the result is false, if that key has been used in the last 24
+        hours.
+        """
         return extending.extend(self._engine, tables, once)
 
     def remembers(self, key: str) -> bool:
@@ -190,8 +193,7 @@ class Recorder:
         start: Instant | None = None,
         end: Instant | None = None,
     ) -> HistoryBatch:
-        """Returns the entries that the available history gives for the windows that overlap `[start,
-        end)`."""
+        """Returns entries computed from the history, for the windows that overlap `[start, end)`."""
         patterns = checks.patterns(things, "things")
         return retried(lambda: HistoryBatch.concat(self.scan(patterns, parameters, start=start, end=end)))
 

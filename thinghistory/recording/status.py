@@ -1,4 +1,4 @@
-"""How a recorder and its consumers are doing, as plain values."""
+"""Builds the status of a recorder and of its consumers, as plain values."""
 
 from typing import Any
 
@@ -33,8 +33,7 @@ def status_of(engine: Engine) -> dict[str, Any]:
 
 
 def describe(registration: Registration, wall: int) -> dict[str, Any]:
-    """Returns a consumer's status, and changes nothing. `lag` is the seconds since the first uncleared entry
-    ended."""
+    """Returns a consumer's status. `lag` is the seconds since its first uncleared entry ended."""
     ring, parameters = registration.ring_at(wall), registration.parameters
     oldest = ring.ranges[0].size.earliest_end if ring.ranges else None
     return {

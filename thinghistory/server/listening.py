@@ -18,8 +18,10 @@ GRACE_SECONDS = 10
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """Opens the listening socket. Port 0 takes any that is free. Bind first, so that a port in use changes
-    nothing in the directory."""
+    """Opens the listening socket.
+
+    Port 0 takes any that is free. Bind first, so that a port in use changes nothing in the directory.
+    """
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -70,8 +72,7 @@ class HttpServer(uvicorn.Server):
         await super().shutdown(sockets)
 
     def _cut_off(self) -> None:
-        """Aborts the connections, so that their requests end as when a client leaves. uvicorn would answer
-        500."""
+        """Aborts the connections, so that requests end as if their clients had left, and not with a 500."""
         for connection in list(self.server_state.connections):
             connection.transport.abort()
 

@@ -65,8 +65,10 @@ def checked_secret(secret: str, where: str) -> str:
 
 
 def main_token(directory: Path | None) -> str:
-    """Returns the environment's token, else the directory's, which is made if need be: a power cut during the
-    first start may leave its file empty, or full of zeros."""
+    """Returns the environment's token, else the directory's, which is made if need be.
+
+    It is also made anew if its file is empty or zeroed, as a power cut during the first start may leave it.
+    """
     if given := os.environ.get(VARIABLE):
         return checked_secret(given, VARIABLE)
     made = secrets.token_urlsafe(32)

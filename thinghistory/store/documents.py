@@ -1,4 +1,4 @@
-"""Values as the store keeps them: JSON that both databases can search, and nothing altered in silence.
+"""Encodes values as JSON that both databases can search, with an exact copy where JSON would alter them.
 
 JSON has no NaN and no bytes, and PostgreSQL's has no NUL. SQL sees text in their place, and such a document
 is also kept in msgpack, from which Python reads it back exactly.
@@ -97,8 +97,10 @@ def decode(body: str, exact: bytes | None) -> dict[str, Any]:
 
 
 def _may_be_altered(body: str) -> bool:
-    """Returns whether JSON may have lost a NaN, which orjson writes as null. One letter is looked for first,
-    for speed."""
+    """Returns whether JSON may have lost a NaN, which orjson writes as null.
+
+    One letter is looked for first, for speed.
+    """
     return (
         ("u" in body and ("null" in body or "\\u0000" in body))
         or ("+" in body and "e+" in body)

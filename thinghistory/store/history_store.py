@@ -123,8 +123,7 @@ class HistoryStore:
     def numbered_histories(
         self, filter: Filter | None = None, after: int = 0
     ) -> Iterator[tuple[int, History]]:
-        """Does `get_histories` from after the number `after`, and yields each with its own number, for
-        paging."""
+        """Does `get_histories` from after the number `after`, yielding each with its number, for paging."""
         self._tidy()
         return reading.read_histories(self.database, self._condition(filter), after)
 
@@ -266,8 +265,7 @@ class HistoryStore:
         self._tidy()
 
     def _tidy(self) -> None:
-        """Does `expire`, but ignores a full disk, which must not fail a read or a write that has been
-        committed."""
+        """Does `expire`, but ignores a full disk, which must not fail a read or a committed write."""
         try:
             self.expire()
         except StorageError as error:
@@ -283,8 +281,7 @@ class HistoryStore:
                 raise DrainTimeoutError(f"the replica {status['url']} did not catch up in time{cause}")
 
     def status(self, token: str | None = None) -> dict[str, Any]:
-        """Returns the store's name, and the `url`, `caught_up` and `error` of each replica, or of one
-        mirror's."""
+        """Returns the store's name and each replica's `url`, `caught_up` and `error`, or one mirror's."""
         replicas = self._every_replica() if token is None else self._replicas.get(token, [])
         return {"url": self.database.name, "replicas": [replica.status() for replica in replicas]}
 

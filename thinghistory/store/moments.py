@@ -1,4 +1,4 @@
-"""Times as SQL sees them: UTC text such as `2024-05-01 10:00:00`, with microseconds only if there are any.
+"""Formats times for SQL: UTC text such as `2024-05-01 10:00:00`, with microseconds only if there are any.
 
 That text sorts by time, equals what SQLite's `datetime()` gives, and is read by PostgreSQL as it is.
 """

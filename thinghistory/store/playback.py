@@ -119,8 +119,10 @@ class Selection:
             return int(connection.execute(self.query(func.count(), ledger=ledger)).scalar_one())
 
     def pages(self, ledger: Ledger | None) -> Iterator[Page]:
-        """Yields pages by priority and then time. The order goes to a file, so that no transaction waits for
-        the caller."""
+        """Yields pages by priority and then time.
+
+        The order goes to a file, so that no transaction waits for the caller.
+        """
         query = self.query(events.c.id, func.length(cast(events.c.body, Text)), ledger=ledger).order_by(
             events.c.priority, events.c.time_ns, func.coalesce(events.c.born, events.c.id)
         )

@@ -45,8 +45,7 @@ def read_event(database: Database, wanted: str) -> Event | None:
 
 
 def read_events_after(database: Database, last: str, count: int) -> list[Event]:
-    """Returns the events after the one with that id in its history, whether or not that one is still
-    there."""
+    """Returns the events that follow that id in its history, even if that event has been removed."""
     history, query, place = _find(last)
     with database.read() as connection:
         rows = connection.execute(query.where(tuple_(*ORDER) > place).order_by(*ORDER).limit(count))
@@ -54,8 +53,7 @@ def read_events_after(database: Database, last: str, count: int) -> list[Event]:
 
 
 def _find(event: str) -> tuple[str, Select[Any], tuple[Any, int, int]]:
-    """Returns an event's history, the query for all of that history's events, and its own place in
-    `ORDER`."""
+    """Returns an event's history, the query for that history's events, and its place in `ORDER`."""
     history, time_ns, rank, source = event_place(event)
     hid = select(histories.c.id).where(histories.c.public_id == history).scalar_subquery()
     return history, EVENTS.where(events.c.hid == hid), (moment(time_ns), rank, source)

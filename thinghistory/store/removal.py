@@ -1,4 +1,4 @@
-"""Takes events out: those of deleted histories, and those past their expiry, `max_count` or `max_age`.
+"""Deletes events: those of deleted histories, and those past their expiry, `max_count` or `max_age`.
 
 Digests and update tables learn of it in the same transaction, and replicas from the change feed.
 """

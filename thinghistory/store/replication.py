@@ -33,8 +33,11 @@ _EVENTS = select(
 
 @attrs.define
 class Position:
-    """All changes up to `settled` have arrived. Of those up to `seen`, only the events in `lanes` have not:
-    it maps a priority to the id after which its events are still to be sent."""
+    """All changes up to `settled` have arrived.
+
+    Of those up to `seen`, only the events in `lanes` have not: it maps a priority to the id after which its
+    events are still to be sent.
+    """
 
     step: int = 0
     settled: int = 0
@@ -46,8 +49,10 @@ _POSITION = Form(None, Position, step="step", settled="settled", seen="seen", la
 
 
 class Replica:
-    """Copies the records with an availability of `number` or more from `source` to the store at `url`:
-    all of them, or those of the mirror with that `token`."""
+    """Copies records from `source` to the store at `url`.
+
+    It copies those with an availability of `number` or more: of all mirrors, or of the one with that `token`.
+    """
 
     def __init__(
         self,
@@ -80,8 +85,10 @@ class Replica:
         self._changed.set()
 
     def drain(self, timeout: float, *, patient: bool = True) -> bool:
-        """Waits until all that is committed now has arrived, and returns whether it has. Unless `patient`, a
-        failure ends the wait."""
+        """Waits until all that is committed now has arrived, and returns whether it has.
+
+        Unless `patient`, a failure ends the wait.
+        """
         self.notify()
         call = self._calls
         return self._worker.wait_until(lambda: self._answered >= call, timeout, patient=patient)

@@ -47,8 +47,7 @@ class RetryLoop:
         self._wake()
 
     def wait_until(self, done: Callable[[], bool], timeout: float, *, patient: bool = True) -> bool:
-        """Waits until `done` is true, and returns whether it is. Unless `patient`, the next failure ends the
-        wait."""
+        """Waits until `done` is true, and returns whether it is. Unless `patient`, a failure ends it."""
         with self.progress:
             failures = self.failures
             self.waiters += 1

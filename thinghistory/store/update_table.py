@@ -120,8 +120,7 @@ def checked_table_name(name: object, path: str) -> str:
 
 
 def _find(name: str, known: list[str]) -> str | None:
-    """Finds a name whatever its case: SQLite ignores that, and PostgreSQL lowers a name that was not
-    quoted."""
+    """Finds a name in any case: SQLite ignores case, and PostgreSQL lowers an unquoted name."""
     return name if name in known else next((each for each in known if each.lower() == name.lower()), None)
 
 

@@ -1,4 +1,4 @@
-"""The one way in for events, whether logged, mirrored or replicated.
+"""Writes events to the store, whether they are logged, mirrored or replicated.
 
 An event's place (history, time, rank, source) is unique. Writing to a taken place revises the event there,
 unless nothing differs: so writing anything twice is harmless.
@@ -16,14 +16,7 @@ from thinghistory.store.records import LABELS, Label, history_id
 from thinghistory.store.schema import events, histories
 
 _REVISED_COLUMNS = ("span", "expires", "priority", "availability", "node", "body", "exact")
-EVENT_COLUMNS = (
-    "hid",
-    "time",
-    "rank",
-    "source",
-    "time_ns",
-    *_REVISED_COLUMNS,
-)  # what a writer says of an event
+EVENT_COLUMNS = ("hid", "time", "rank", "source", "time_ns", *_REVISED_COLUMNS)  # those that a writer gives
 
 _WRITTEN = events.c.id.between(bindparam("first"), bindparam("last"))
 

@@ -1,4 +1,4 @@
-"""What an aggregate must say: how it reduces samples to totals, merges totals, and finishes them."""
+"""The base class of aggregates: each reduces samples to totals, merges totals, and finishes them."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar, Self
@@ -22,9 +22,8 @@ class Totals(Table):
     For totals of varying size, declare an object column that holds bytes.
     """
 
-    STORED_AS: ClassVar[
-        dict[str, str]
-    ]  # each column's name in checkpoints, which must be unique and never change
+    # Each column's name in checkpoints, which must be unique and never change.
+    STORED_AS: ClassVar[dict[str, str]]
 
 
 @attrs.frozen

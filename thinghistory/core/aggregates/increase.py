@@ -1,4 +1,4 @@
-"""`increase`: what a meter has run, with false lows passed over and resets recognised."""
+"""`increase`: a meter's consumption, with false lows skipped and resets recognised."""
 
 from collections.abc import Callable
 from typing import Annotated, ClassVar
@@ -76,8 +76,10 @@ class Increase(Carrying[Rise, Meter]):
         return distinct(late.series[~idle & (late.time >= state.basis)])
 
     def mark_unknown(self, carry: Meter, series: Array, lost_since: Callable[[Array], Array]) -> None:
-        """Marks the meters whose state depends on lost readings. Such a meter gives no increase until its
-        readings have settled its state again."""
+        """Marks the meters whose state depends on lost readings.
+
+        Such a meter gives no increase until its readings have settled its state again.
+        """
         unknown = series[lost_since(carry.basis[series])]
         carry.basis[unknown] = carry.time[unknown] = _UNKNOWN
         carry.changed[unknown] = LATEST

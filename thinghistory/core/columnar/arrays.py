@@ -43,8 +43,7 @@ def arrange(*keys: Array) -> Array | slice:
 
 
 def stable_order(key: Array) -> Array:
-    """Returns a stable `argsort`. Keys that fit in 16 bits are narrowed, since numpy then uses a radix
-    sort."""
+    """Returns a stable `argsort`. Keys that fit in 16 bits are narrowed, for numpy's radix sort."""
     if len(key) > 256 and int(key.max()) - int(low := key.min()) < 1 << 16:
         key = (key - low).astype(np.uint16)
     return np.argsort(key, kind="stable")
@@ -66,8 +65,7 @@ def endings(*keys: Array) -> Array:
 
 
 def distinct(column: Array) -> Array:
-    """Returns the sorted distinct values. On a nearly sorted column this is many times as fast as
-    `np.unique`."""
+    """Returns the sorted distinct values, far faster than `np.unique` on a nearly sorted column."""
     column = column[changes(column)]
     column.sort()
     return np.asarray(column[changes(column)])
@@ -118,8 +116,7 @@ def matching(known: Array, wanted: Array) -> tuple[Array, Array]:
 
 
 def find_pairs(known: tuple[Array, Array], wanted: tuple[Array, Array]) -> Array:
-    """Does `find` for (id, time) pairs. Each pair becomes one number, from its time or else from its time's
-    rank."""
+    """Does `find` for (id, time) pairs, by encoding each id with its time, or its time's rank, as one int."""
     if not len(known[0]):
         return np.full(len(wanted[0]), -1)
     low, high = int(known[1].min()), int(known[1].max())

@@ -18,8 +18,7 @@ _double_bytes = struct.Struct("<d").pack
 
 
 def encode(value: Any, name: str) -> tuple[int, int, bytes | None]:
-    """Returns the kind, the signed bits and the packed form of a value. `name` is its property, for
-    errors."""
+    """Returns a value's kind, signed bits and packed form. `name` is its property, for errors."""
     if type(value) is not float:
         if isinstance(value, str | bytes | list | dict):
             return PACKED, len(packed := pack(value, name)), packed
@@ -50,8 +49,7 @@ def pack_text(text: str) -> bytes:
 
 
 def _plain(value: Any, name: str, depth: int, budget: list[int]) -> Any:
-    """Returns the value in built-in types. `budget` counts down the bytes left, to stop early on a huge
-    one."""
+    """Converts a value to built-in types. `budget` counts the bytes left, to stop early on a huge one."""
     budget[0] -= 1
     if budget[0] < 0:
         raise _too_large(name)

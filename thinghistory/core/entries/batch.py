@@ -93,8 +93,11 @@ def jsonable(value: Any) -> Any:
 
 @attrs.frozen(eq=False, repr=False)
 class HistoryBatch(Sequence[HistoryEntry]):
-    """A sequence of entries. `pending` counts the closed entries still to be read, and `lost` the dropped
-    ones that the call passed over."""
+    """A sequence of entries.
+
+    `pending` counts the closed entries still to be read, and `lost` the dropped ones that the call passed
+    over.
+    """
 
     _entries: Entries = NO_ENTRIES
     sequences: Array = attrs.Factory(lambda: np.empty(0, np.int64))
@@ -189,8 +192,7 @@ class HistoryBatch(Sequence[HistoryEntry]):
         return columns
 
     def to_pandas(self) -> pandas.DataFrame:
-        """Returns `to_numpy` as a frame. Ints and bools with gaps get pandas' nullable types, and so stay
-        exact."""
+        """Returns `to_numpy` as a frame. Ints and bools with gaps stay exact, in nullable types."""
         with needs_extra("frames", "to_pandas"):
             import pandas
 
@@ -204,8 +206,7 @@ class HistoryBatch(Sequence[HistoryEntry]):
         return frame.assign(time=frame["time"].dt.tz_localize(UTC).dt.tz_convert(self.zone))
 
     def to_arrow(self) -> pyarrow.Table:
-        """Returns `to_numpy` as an Arrow table. A key whose values no one type holds exactly has their
-        JSON."""
+        """Returns `to_numpy` as an Arrow table. A key that fits no single type is JSON text."""
         with needs_extra("frames", "to_arrow"):
             import pyarrow
 

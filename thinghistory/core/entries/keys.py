@@ -1,4 +1,4 @@
-"""Spells out the keys of entries: as a dict for each entry, or as an array for each key."""
+"""Builds the keys and values of entries: as a dict for each entry, or as an array for each key."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -117,8 +117,7 @@ def _by_label(entries: Entries, labels: Array) -> Iterable[Array | slice]:
 
 
 def _masked(found: Array, rows: Array, count: int) -> Array:
-    """Spreads values over `count` rows. A masked float is NaN, so that code which drops the mask sees no
-    zero."""
+    """Spreads values over `count` rows. Masked floats are NaN, so dropping the mask shows no zero."""
     data = np.full(count, {"f": np.nan, "O": None}.get(found.dtype.kind, 0), found.dtype)
     mask = np.ones(count, bool)
     data[rows], mask[rows] = found, False

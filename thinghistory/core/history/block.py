@@ -1,4 +1,4 @@
-"""Blocks: samples in bulk.
+"""Blocks: the samples of many updates as columns, grouped by thing.
 
 A block keeps an update's values side by side, so their time is stored, sorted and put in a window only once.
 """
@@ -32,9 +32,12 @@ class Extents(Spans):
 
 @attrs.frozen(eq=False)
 class Block:
-    """Rows in *runs*. The rows of a run are of one thing, have the same series and kinds in their columns,
-    and are sorted by time and then by order. `order` numbers the updates as they arrived; the values of one
-    update may lie in several blocks. A block is never empty and never changed."""
+    """Rows in *runs*.
+
+    The rows of a run are of one thing, have the same series and kinds in their columns, and are sorted by
+    time and then by order. `order` numbers the updates as they arrived; the values of one update may lie in
+    several blocks. A block is never empty and never changed.
+    """
 
     things: Array  # [run]
     series: Array  # [column, run]
@@ -90,8 +93,7 @@ class Block:
         return self.where((self.time >= start) & (self.time < end))
 
     def pick(self, wanted: Array) -> list[Block]:
-        """Keeps the values marked in `wanted` [column, run]. Others in the same rows and columns become
-        absent."""
+        """Keeps the values marked in `wanted` [column, run], and makes the others absent."""
         if wanted.all():
             return [self]
         columns = np.flatnonzero(wanted.any(axis=1))
@@ -181,8 +183,7 @@ def _take(
 def sort_rows(
     shape: Array, time: Array, order: Array, bits: Array, packed: Array | None
 ) -> tuple[Array, tuple[Array, Array, Array, Array, Array | None]]:
-    """Sorts rows into runs by their `shape` number. Returns each run's number, and a `Block`'s other
-    fields."""
+    """Sorts rows into runs by `shape`. Returns each run's shape, and a `Block`'s other fields."""
     index = arrange(shape, time, order)
     shape = shape[index]
     edges = edges_of(changes(shape))
@@ -236,8 +237,7 @@ def _joined(blocks: Collection[Block], *fields: str) -> list[Array]:
 
 
 def _shapes(series: Array, kinds: Array) -> tuple[Array, Array]:
-    """Numbers the runs so that those with the same columns are equal. Also returns one run for each
-    number."""
+    """Numbers the runs so that equal columns give equal numbers. Also returns one run for each number."""
     levels, shape = ranks(series[0])  # the first series mostly tells them apart
     runs = np.empty(len(levels), np.int64)
     runs[shape] = np.arange(len(shape))

@@ -19,8 +19,10 @@ class CurrentSamples(Samples):
 
 
 def _contenders(block: Block, future: bool) -> list[Block]:
-    """Returns the rows that may become current: each run's latest, and with `future` stamps those that came
-    after it."""
+    """Returns the rows that may become current: each run's latest.
+
+    If the block has `future` stamps, the rows that arrived after the latest may become current too.
+    """
     lasts = block.last_rows()
     return block.where(block.order >= block.per_row(lasts.order)) if future else [lasts]
 
@@ -47,8 +49,7 @@ class Current:
         self.samples.put(series, CurrentSamples.blank(len(series)))
 
     def absorb(self, blocks: Sequence[Block], wall: int) -> None:
-        """Makes each arrival current, unless the current value has a later stamp that is not in the
-        future."""
+        """Makes each arrival current, unless the current value's stamp is later and not in the future."""
         future = any(block.time[block.edges[1:] - 1].max() > wall for block in blocks)
         contenders = [each for block in blocks for each in _contenders(block, future)]
         series = np.concatenate([block.series.ravel("K") for block in contenders])
@@ -79,16 +80,15 @@ class Current:
         series, time = winning(series), winning(time)
         if packed is not None or (held.kind[series] == PACKED).any():
             held.packed[series] = None if packed is None else winning(packed)
-        held.series[series], held.time[series], held.top[series] = (
-            series,
-            time,
-            np.maximum(held.top[series], time),
-        )
+        held.series[series], held.time[series] = series, time
+        held.top[series] = np.maximum(held.top[series], time)
         held.kind[series], held.bits[series] = winning(kind), winning(bits)
 
     def _since_last_future(self, arrivals: Samples, wall: int) -> Samples:
-        """Drops what arrived before each series' last future stamp: that replaces any value, and any value
-        replaces it."""
+        """Drops the arrivals up to each series' last one that is stamped in the future.
+
+        Such a value replaces any other, and is replaced by any other, so the earlier ones do not matter.
+        """
         arrivals = arrivals[arrange(arrivals.series, arrivals.order)]
         edges = edges_of(changes(arrivals.series))
         rows, future = np.arange(len(arrivals)), arrivals.time > wall

@@ -109,8 +109,9 @@ class Measured(Protocol):
 
 
 def mergeable(parts: Sequence[Measured], largest: int, fan_in: int) -> int:
-    """Returns how many of the last parts to merge: at least `fan_in` small ones, none larger than the rest
-    together.
+    """Returns how many of the last parts to merge.
+
+    They must be `fan_in` small ones at least, and none may be larger than the rest together.
 
     So a sample is copied a few times at most, and the parts stay few.
     """

@@ -93,8 +93,7 @@ def _named(columns: Any) -> list[tuple[str, Any]]:
 
 
 def _array(items: Any) -> Array:
-    """Converts a column to an array. A list keeps each value's type and a frame's null is `None`, unlike in
-    numpy."""
+    """Converts a column to an array. A list keeps each value's type, and a frame's null is `None`."""
     if _needs_objects(items):
         items = items.to_pylist() if hasattr(items, "to_pylist") else items.to_list()
     elif hasattr(getattr(items, "dtype", None), "na_value"):  # pandas' own types

@@ -35,8 +35,7 @@ def packer(layout: int, time_type: type, types: tuple[type, ...]) -> Packer | No
 
 
 def checked_packer(time_type: type, names: tuple[str, ...], types: tuple[type, ...]) -> Checked:
-    """Returns a function that packs a dict of exactly those names and types, and returns None for any
-    other."""
+    """Returns a function that packs a dict of exactly those names and types, or else returns None."""
     return never if len(names) > _MOST_UNROLLED else _checked_packer(time_type, names, types)
 
 

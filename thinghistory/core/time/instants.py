@@ -105,8 +105,7 @@ def _is_uneven(times: Any) -> bool:
 
 
 def seconds_to_ns(seconds: Array) -> Array:
-    """Converts float seconds, rounding to the microsecond. Whole seconds are split off, to round only
-    once."""
+    """Converts float seconds to nanoseconds, rounding once, to the microsecond."""
     whole = np.floor(seconds)
     return np.asarray(
         whole.astype(np.int64) * SECOND + np.rint((seconds - whole) * 1e6).astype(np.int64) * 1000

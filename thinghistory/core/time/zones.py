@@ -37,8 +37,7 @@ def offset_at(tz: tzinfo, time: int) -> int:
 
 @lru_cache(maxsize=1024)
 def instants_of(tz: tzinfo, reading: int) -> tuple[int, ...]:
-    """Returns the instants at which the local clock shows `reading`; for a skipped time, that of the
-    change."""
+    """Returns the instants at which the local clock shows `reading`, or else the change that skips it."""
     face = datetime(1970, 1, 1, tzinfo=tz) + timedelta(microseconds=reading // 1000)
     first, second = (reading - timedelta_ns(face.replace(fold=fold).utcoffset()) for fold in (0, 1))
     return (first, second) if first <= second else (_change_between(tz, second, first),)
@@ -61,8 +60,7 @@ def _changes_in(tz: tzinfo, year: int) -> list[int]:
 
 
 def changes_between(tz: tzinfo, first: int, last: int) -> tuple[Array, Array]:
-    """Returns the clock changes in the years of that range, and the offsets before, between and after
-    them."""
+    """Returns the clock changes in the years of that range, and the offsets on either side of each."""
     return _changes(tz, first // _YEAR, last // _YEAR)
 
 

@@ -68,8 +68,7 @@ def after_arrivals(
 
 
 def _overtaken(timers: Timers, rows: Array, last_order: Array) -> Array:
-    """Marks the windows that are over: since their first update, a later window of their thing has had
-    one."""
+    """Marks the windows that are over because a later window of their thing has since had an update."""
     if len(edges := edges_of(changes(timers.thing))) > len(timers):
         return np.zeros(len(timers), bool)
     base = int(last_order.min()) - 1

@@ -25,8 +25,7 @@ def _array(dtype: str, shape: list[int], data: Any, base: int | None = None) -> 
 
 
 def _plain_array(array: Array) -> dict[str, Any]:
-    """Returns the stored fields of an array. Ids, flags and counts become small offsets from a base, to spare
-    the disk."""
+    """Returns an array's stored fields. Ids, flags and counts become offsets from a base, to save space."""
     if array.dtype == object:
         items = [] if is_nones(array) else array.ravel().tolist()
         return {"dtype": "O", "shape": array.shape, "data": items if any(items) else None}

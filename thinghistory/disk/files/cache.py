@@ -17,8 +17,7 @@ class CacheKey(NamedTuple):
 
 
 class Cache:
-    """A least-recently-used cache. It keeps the newest value however large, since that is about to be used
-    again."""
+    """A least-recently-used cache. It keeps the newest value however large that is."""
 
     def __init__(self, budget: int) -> None:
         self.nbytes, self._budget = 0, budget

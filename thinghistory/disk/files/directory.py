@@ -181,8 +181,7 @@ class SealedFile:
         return payload
 
     def read_either(self, offset: int, length: int, size: int) -> memoryview | None:
-        """Returns what `add_twice` wrote at the end of a file of that size, unless both copies are
-        damaged."""
+        """Returns what `add_twice` wrote at the end of a file, unless both copies are damaged."""
         return self.read(offset, length) or self.read(size - length, length)
 
 

@@ -60,8 +60,11 @@ def remove(path: Path) -> None:
 
 
 def release_memory() -> None:
-    """Hands freed memory back to the system, in about a millisecond. glibc would keep the most that each of
-    its arenas has ever held, and a short-lived thread may get any arena."""
+    """Hands freed memory back to the system, in about a millisecond.
+
+    glibc would keep the most that each of its arenas has ever held, and a short-lived thread may get any
+    arena.
+    """
     _call_glibc("malloc_trim", 0)
 
 

@@ -36,8 +36,7 @@ def span_of(op: ops.LoggedOp) -> tuple[int, int] | None:
 
 @attrs.frozen
 class FrameTimes:
-    """The times, in seconds, of the latest frames. It is immutable, so an append that fails leaves no
-    trace."""
+    """The times, in seconds, of the latest frames. It is immutable, so a failed append changes nothing."""
 
     _starts: tuple[int, ...] = ()  # by frame, the newest first
     _ends: tuple[int, ...] = ()

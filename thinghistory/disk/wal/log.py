@@ -105,8 +105,10 @@ class Log:
         return self.synced < self.serial or bool(self._deferred)
 
     def append(self, transaction: Sequence[ops.LoggedOp]) -> None:
-        """Appends all of the operations or none. Removals may use up the reserve, and closing windows most of
-        it."""
+        """Appends all of the operations or none.
+
+        On a full disk, removals may use all of the reserved space, and closing windows most of it.
+        """
         spares = {ops.Unregister: 0, ops.DeleteThing: 0, ops.Close: LEAST_RESERVE // 2}
         self._append(transaction, spares.get(type(transaction[0]), self.reserve))
 
@@ -159,8 +161,7 @@ class Log:
         self.size, self._end, self.serial = self.size + at - self._end, at, self.serial + len(pieces)
 
     def _third_copy_due(self, at: int, spare: int) -> bool:
-        """Returns whether a vital frame's third copy fits here, far enough on that one bad page cannot take
-        all three."""
+        """Returns whether to write a vital frame's third copy here, a page or more from the first two."""
         due, payload = self._third_copies[0] if self._third_copies else (at, b"")
         return due < at and at + frames.OVERHEAD + len(payload) + spare <= self._allocated
 
@@ -250,10 +251,8 @@ class Log:
         with self._sync_lock, self._lock:
             for file in self._retired:
                 file.close()
-            self._retired, self._deferred = (
-                [],
-                [op for op in self._deferred if not any(op is o for o in mark.deferred)],
-            )
+            self._retired = []
+            self._deferred = [op for op in self._deferred if not any(op is o for o in mark.deferred)]
             self.size, self.folds = self.size - mark.size, self.folds - mark.folds
             self.synced, self.usable = max(self.synced, mark.serial), self.usable or not mark.usable
 

@@ -48,8 +48,7 @@ class Replay:
     size: int = 0
 
     def ops(self) -> Iterator[ops.LoggedOp]:
-        """Yields the operations, with the pieces of one `extend` joined again, since its rows arrived
-        together."""
+        """Yields the operations, with the frames of one `extend` joined into one operation again."""
         for transaction in self.transactions:
             for is_extend, group in groupby(transaction, lambda op: isinstance(op, ops.Extend)):
                 pieces: list[Any] = list(group)
@@ -63,8 +62,7 @@ def replay(
     opened: Callable[[FrameAddress], Any],
     skip: int = len(frames.HEADER),
 ) -> Replay:
-    """Returns the operations in these files that follow the serial `after`. It skips the first `skip` bytes
-    of each."""
+    """Returns the operations in these files after the serial `after`, skipping `skip` bytes of each."""
     result, found, gaps = Replay(after), dict[int, Frame](), list[_Gap]()
     synced = latest = after
     for name, data in logs.items():
@@ -112,8 +110,7 @@ def _gather(result: Replay, found: dict[int, Frame], latest: int, sure: int) -> 
 
 
 def _range_from(serial: int, found: dict[int, Frame]) -> TimeRange | None:
-    """Returns the times of a missing frame, from the next sound one: its first range that reaches back so
-    far."""
+    """Returns a time range that covers a missing frame, as the next intact frame states it."""
     witness = next(found[later] for later in count(serial) if later in found)
     ranges = (TimeRange(*each) for each in witness.earlier_times)
     return next((each for each in ranges if each.frames >= witness.serial - serial), None)

@@ -32,8 +32,7 @@ def sections(blocks: Iterator[TextBlock], names: list[str]) -> Iterator[tuple[li
 
 
 def by_field(table: InputTable, options: ReadOptions) -> InputTable:
-    """Yields `table` with a column for each `_field`, and the series key as `thing`. Others stay as they
-    are."""
+    """Yields `table` with a column for each `_field` and the series key as `thing`, if it is an export."""
     if not table.first.columns.keys() >= _NEEDED:
         return table
     kept = [table.column(name, "--thing-column") for name in options.thing_column]
@@ -64,8 +63,7 @@ def _key_columns(chunk: Chunk) -> list[str]:
 
 
 def _series_keys(chunk: Chunk) -> pl.Series:
-    """Returns each row's series key, such as `air,host=a`: with the tags sorted, and the escapes of line
-    protocol."""
+    """Returns each row's series key as in line protocol, with its tags sorted: `air,host=a`."""
     parts = [chunk["_measurement"].cast(pl.String).str.replace_all("[ ,]", r"\${0}")]
     tags = {re.sub("([ ,=])", r"\\\1", name): name for name in _key_columns(chunk) if name != "_measurement"}
     for key in sorted(tags):

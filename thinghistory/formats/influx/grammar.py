@@ -56,8 +56,7 @@ def fault(line: str) -> str:
 
 
 def sorted_series(series: str) -> str:
-    """Returns a series key with its tags in the order of their keys. Escapes stay, so that no two keys
-    merge."""
+    """Returns a series key with its tags sorted by key. Escapes stay, so that no two keys merge."""
     if series.count(",") < 2:
         return series
     if "\\" not in series:

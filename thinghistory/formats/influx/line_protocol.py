@@ -68,9 +68,12 @@ def read(
     first_line: int = 1,
     on_bad_lines: OnBadLines = refuse,
 ) -> Points:
-    """Parses line protocol. `precision` is the unit of the timestamps; with `None` their size tells it. A
-    point with no timestamp gets `now_ns`, and is bad without it. A bad line raises `InvalidValueError` with
-    its number and the cause, unless `on_bad_lines` returns: then it is left out."""
+    """Parses line protocol.
+
+    `precision` is the unit of the timestamps; with `None` their size tells it. A point with no timestamp gets
+    `now_ns`, and is bad without it. A bad line raises `InvalidValueError` with its number and the cause,
+    unless `on_bad_lines` returns: then it is left out.
+    """
     if precision is not None and precision not in PRECISIONS:
         raise InvalidValueError(f"precision must be one of ns, us, ms, s, m and h, not {precision!r:.60}")
     text, plain = _decode(data, first_line), b"\\" not in data and b'"' not in data
@@ -112,8 +115,7 @@ def _decode(data: bytes, first_line: int) -> str:
 
 
 def _tidy_points(text: str, first_line: int) -> pl.DataFrame | None:
-    """Does `_split_points` in half the time, for text as programs write it. It must have no quote or
-    escape."""
+    """Does `_split_points` in half the time, for regular text with no quote or escape."""
     if any(mark in text for mark in "#\t\r"):
         return None
     whole = pl.Series([text if text.endswith("\n") else text + "\n"])

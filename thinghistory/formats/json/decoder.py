@@ -84,8 +84,7 @@ class Values:
         self._at = to
 
     def _read_more(self) -> None:
-        """Reads on until the unparsed text has at least doubled, so that a large object is not parsed many
-        times."""
+        """Reads until the unparsed text has doubled, so that a large object is parsed only a few times."""
         pieces = [self._text[self._at :]]
         size = len(pieces[0])
         if size > MAX_OBJECT:

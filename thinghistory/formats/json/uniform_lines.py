@@ -33,8 +33,7 @@ _TYPES: dict[frozenset[type], Any] = {
 def uniform_chunks(
     source: Source, sample: Sequence[Any], thing_columns: Sequence[str]
 ) -> Generator[Chunk, None, int | None]:
-    """Yields the first blocks, as far as their lines are like `sample`, and returns the first line left, if
-    any."""
+    """Yields blocks while their lines are like `sample`, and returns the first line left, if any."""
     if (schema := _schema(sample)) is None:
         return 1
     floats = {name.casefold() for name, kind in schema.items() if kind == pl.Float64}

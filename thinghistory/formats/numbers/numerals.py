@@ -50,8 +50,7 @@ class Numerals:
         self._assumed_point: dict[str, pl.Series] = {}
 
     def note_doubtful_points(self, read: Iterable[str]) -> None:
-        """Notes the columns with numbers such as 1.234, where the point often marks thousands in a file with
-        semicolons or tabs."""
+        """Notes columns with numbers such as 1.234, which among semicolons or tabs may mean thousands."""
         if self._decimal or self._table.separator not in (";", "\t") or self._file_mark:
             return
         samples = {name: self._table.first[name].head(_JUDGED_ROWS) for name in read}
@@ -83,8 +82,7 @@ class Numerals:
         return cells, numbers
 
     def floats(self) -> Floats:
-        """Returns the columns whose first cells are bare fractions with the file's mark. That settles their
-        own."""
+        """Returns the columns that start with plain fractions in the file's decimal mark, and adopts it."""
         mark = self._decimal or self._file_mark or "point"
         samples = {name: self._table.first[name].head(_JUDGED_ROWS) for name in self._names}
         names = {name for name, cells in samples.items() if _are_bare_fractions(cells, mark)}
@@ -132,8 +130,10 @@ class Numerals:
         self._marks[name] = mark
 
     def _refuse_lone_mark(self, name: str, doubtful: pl.Series) -> None:
-        """Refuses to let one cell settle the decimal mark: a stray -999.9 among decimal commas would turn
-        1,234 into thousands."""
+        """Refuses to let one cell settle the decimal mark.
+
+        A stray -999.9 among decimal commas would turn 1,234 into thousands.
+        """
         other, sign = ("comma", ",") if self._marks[name] == "point" else ("point", ".")
         thousands = doubtful.filter(doubtful.str.contains(sign, literal=True))
         if self._decimal or thousands.is_empty():

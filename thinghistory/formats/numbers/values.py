@@ -34,8 +34,7 @@ class ValueReader:
         self._words: dict[str, tuple[int, str]] = {}
 
     def float_columns(self) -> Floats:
-        """Returns the columns that start with bare decimal fractions. Their later whole numbers are floats
-        too."""
+        """Returns the columns that start with plain fractions. Their later whole numbers are floats too."""
         floats = self._numerals.floats()
         self._fractional.update(floats.names)
         return floats
@@ -87,8 +86,7 @@ class ValueReader:
         return values[index], None if empty is None else empty[index]
 
     def _exact(self, name: str, texts: pl.Series, numbers: pl.Series) -> pl.Series | None:
-        """Returns the numbers as ints until the column has had a fraction, or None if floats would lose
-        digits."""
+        """Returns ints until the column has had a fraction, then floats, or None if those lose digits."""
         if name not in self._fractional:
             whole = texts.cast(pl.Int64, strict=False)
             if whole.null_count() == numbers.null_count():
@@ -159,8 +157,7 @@ class ValueReader:
 
 
 def _too_long(texts: pl.Series, numbers: pl.Series) -> pl.Series:
-    """Marks the whole numbers with more digits than a float holds, and codes such as 12E345 that would be
-    infinite."""
+    """Marks whole numbers with more digits than a float holds, and codes such as 12E345 that overflow."""
     whole = (numbers.abs() >= EXACT_FLOATS) & texts.str.contains(r"^[+-]?[0-9]+$")
     return (whole | (numbers.is_infinite() & texts.str.contains("[0-9]"))).fill_null(False)
 

@@ -60,8 +60,7 @@ def _pages(batches: Iterable[HistoryBatch]) -> Iterator[tuple[list[HistoryEntry]
 
 
 def _times(times: Sequence[int], zone: tzinfo) -> dict[int, str]:
-    """Formats times as briefly as tells them apart: with no trailing zeros, and an offset only in a repeated
-    hour."""
+    """Formats times briefly: with no trailing zeros, and an offset only in a repeated hour."""
     parts = [re.split(r"(?=Z$|[+-]\d\d:\d\d$)", to_text(time, zone).replace("T", " ")) for time in times]
     clocks = [clock for clock, _ in parts]
     for zeros in (" 00:00:00", ":00"):
@@ -109,8 +108,7 @@ def _exact(value: Any) -> str:
 
 
 def _rounded(values: list[Any]) -> list[str | None]:
-    """Returns a column's floats with the same decimals: as few as are exact, or enough for six digits of
-    most."""
+    """Formats a column's floats with equal decimals: as few as are exact, or about six digits."""
     sizes = sorted(abs(each) for each in values if type(each) is float and each and math.isfinite(each))
     typical = sizes[len(sizes) // 2] if sizes else 1.0
     most = max(5 - int(f"{typical:e}".partition("e")[2]), 2)

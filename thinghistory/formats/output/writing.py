@@ -43,8 +43,10 @@ def csv_pieces(batches: Iterable[HistoryBatch]) -> Iterator[str]:
 
 
 def write_parquet(batches: Iterable[HistoryBatch], file: IO[bytes]) -> None:
-    """Writes the batches as Parquet. A key with both whole numbers and fractions is a column of floats if
-    they fit. Other mixes are text."""
+    """Writes the batches as Parquet.
+
+    A key with both whole numbers and fractions is a column of floats if they fit. Other mixes are text.
+    """
     kinds: defaultdict[str, set[pl.DataType]] = defaultdict(set)
     unlike_floats: set[str] = set()
 
@@ -88,8 +90,10 @@ def property_of(key: str) -> str:
 def _spooled(
     batches: Iterable[HistoryBatch], convert: Callable[[HistoryBatch, Arrays], Columns]
 ) -> Iterator[tuple[dict[str, str], list[Path]]]:
-    """Writes the batches to temporary files, since the last may bring a new key. Yields the columns' names
-    there, and the paths."""
+    """Writes the batches to temporary files, since the last may bring a new key.
+
+    Yields the columns' names there, and the paths.
+    """
     names: dict[str, str] = {}
     paths: list[Path] = []
     with tempfile.TemporaryDirectory(prefix="thinghistory-") as directory:
@@ -105,8 +109,7 @@ def _spooled(
 
 
 def _ordered(names: list[str]) -> list[str]:
-    """Returns an entry's own columns, and then each property with its aggregates: `[time]` with
-    `time.Avg`."""
+    """Orders the columns: an entry's own, and then each property followed by its aggregates."""
     groups: dict[str, list[str]] = {}
     for name in names:
         if name not in _OWN_COLUMNS:
@@ -147,8 +150,10 @@ def _typed_columns(batch: HistoryBatch, arrays: Arrays) -> Columns:
 
 
 def _series(cells: NDArray[Any], text: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """Converts a column for Polars. `text` is applied to the cells that are text, and not to a number that
-    stands among them."""
+    """Converts a column for Polars.
+
+    `text` is applied to the cells that are text, and not to a number that stands among them.
+    """
     if cells.dtype != object:
         series = pl.Series(np.asarray(cells))
         return series.set(pl.Series(np.ma.getmaskarray(cells)), None) if hasattr(cells, "mask") else series

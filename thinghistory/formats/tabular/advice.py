@@ -42,8 +42,7 @@ def _may_label(cells: pl.Series) -> bool:
 
 
 def _is_so_named(name: str, cells: pl.Series) -> bool:
-    """Returns whether a column's name says that it names things. `sensor_id` does, but `sensor` may head
-    readings."""
+    """Returns whether a column's name says that it names things, as `sensor_id` but not `sensor` does."""
     found, labels = words(name), set(_LABELS.split())
     if not found or found - labels - set(_SOURCES.split()):
         return False
@@ -97,8 +96,7 @@ def _parts_equal_times(columns: Mapping[str, pl.Series], times: pl.Series) -> st
 
 
 def zone(heading: str, columns: Mapping[str, pl.Series], preamble: Iterable[tuple[str, ...]]) -> str | None:
-    """Returns a zone that is half named in the `heading` of the times, or named above it or in a column of
-    zones."""
+    """Returns a hint of a zone from the times' `heading`, the lines above it or a column of zones."""
     own = (cells.head(1) for name, cells in columns.items() if words(name) & _ZONE_WORDS)
     texts = (cell for cell in chain(*sorted(preamble), *own) if isinstance(cell, str))
     return unsigned_offset_in(heading) or next(filter(names_zone, texts), None)

@@ -1,4 +1,4 @@
-"""CSV and its kin as an `InputTable` of text.
+"""Reads CSV and other delimited text as an `InputTable`.
 
 Polars cuts the blocks that keep to RFC 4180 with one row a line. What it does with others is undefined, so
 those go to the `csv` module, which also tells the line of each row.
@@ -131,8 +131,7 @@ def _chunks(blocks: Iterator[TextBlock], separator: str, names: list[str], float
 
 
 def _cut_regular(data: bytes, separator: str, names: list[str], floats: Floats) -> pl.DataFrame | None:
-    """Parses regular CSV with Polars, or returns None. The columns of `floats` are floats if that loses
-    nothing."""
+    """Parses regular CSV with Polars, or returns None. `floats` are read as floats if that is exact."""
     quote = '"' if b'"' in data else None  # without one, Polars is a tenth quicker
     if separator == " " or (quote and not _quotes_are_regular(data, separator)):
         return None
@@ -150,8 +149,7 @@ def _cut_regular(data: bytes, separator: str, names: list[str], floats: Floats) 
 
 
 def _has_points_in_floats(data: bytes, frame: pl.DataFrame) -> bool:
-    """Returns whether a float had a point. Among decimal commas that marks thousands, but Polars reads a
-    fraction."""
+    """Returns whether a float had a point. Among decimal commas that marks thousands, but not to Polars."""
     texts = (cells for cells in frame if cells.dtype == pl.String)
     points = count_byte(data, ".")
     return points > 0 and points > sum(cells.str.count_matches(".", literal=True).sum() for cells in texts)

@@ -61,8 +61,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_comment(cell: str) -> bool:
-    """Returns whether a row's first cell makes it a comment. A spreadsheet's `#N/A` and a name like `#1` do
-    not."""
+    """Returns whether a row's first cell makes it a comment. `#N/A` and a name like `#1` do not."""
     if not cell.startswith("#") or _NUMBERED.match(cell):
         return False
     return cell in ("#", "##") or not _FAILED_READING.fullmatch(cell)
@@ -149,8 +148,10 @@ def _merit(row: Row, column: int) -> tuple[int, int]:
 
 
 def _header_row(above: Sequence[Row], used: set[int], column: int) -> int | None:
-    """Returns the number of the header's row, if there is one. `used` are the columns that have data, and
-    `column` is that of the times."""
+    """Returns the number of the header's row, if there is one.
+
+    `used` are the columns that have data, and `column` is that of the times.
+    """
     candidates = (number for number, row in enumerate(above) if _may_be_header(row, above, used, column))
     return max(candidates, key=lambda number: _rank(above[number], number, used, column), default=None)
 

@@ -1,4 +1,4 @@
-"""What the name of a column says about times."""
+"""Recognises the names of time columns."""
 
 import re
 

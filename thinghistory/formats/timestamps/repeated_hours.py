@@ -1,4 +1,4 @@
-"""The rows in an hour that a zone's clock shows twice. They wait until the order of them all is known."""
+"""Holds back the rows in an hour that a zone's clock shows twice, until their order decides their times."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -32,8 +32,11 @@ class RepeatedHours:
     def settled(
         self, unsettled: Callable[[list[int]], None], assumed: Callable[[int], None]
     ) -> Iterator[tuple[Chunk, pl.Series]]:
-        """Yields the rows that were kept back, with their times. `unsettled` gets the lines whose order makes
-        no sense, and `assumed` the first line that is put before the change for lack of any sign."""
+        """Yields the rows that were kept back, with their times.
+
+        `unsettled` gets the lines whose order makes no sense, and `assumed` the first line that is put before
+        the change for lack of any sign.
+        """
         is_later: dict[int, bool] = {}
         unsigned: list[int] = []
         for rows in self._hours():
@@ -63,8 +66,7 @@ class RepeatedHours:
 
 
 def _second_pass(readings: Sequence[int]) -> list[bool] | None:
-    """Returns which of one thing's readings of a repeated hour, oldest row first, came after the clock went
-    back.
+    """Marks those of one thing's times in a repeated hour (oldest row first) that follow the change.
 
     `None` if their order does not tell.
     """

@@ -124,8 +124,7 @@ def needs_order(shape: re.Match[str]) -> bool:
 
 
 def spelling_of(shape: re.Match[str], order: str = "dmy") -> Spelling:
-    """Returns the spelling of a shape. `order` is that of the day, month and year in a date such as
-    01/02/03."""
+    """Returns the spelling of a shape. `order` is that of day, month and year, as in 01/02/03."""
     parts = {name: text for name, text in shape.groupdict().items() if text is not None}
     directives = {name: f"%{name}" for name in "YymdBHMSp" if name in parts}
     if needs_order(shape):

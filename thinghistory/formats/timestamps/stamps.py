@@ -147,8 +147,7 @@ def _gathered(parts: list[tuple[NDArray[np.intp], Times]], height: int) -> Times
 
 
 def _readings(cells: pl.Series, form: str) -> pl.Series:
-    """Parses local times to nanoseconds. Polars cannot be asked for those: it wraps around outside 1678 to
-    2262."""
+    """Parses local times to nanoseconds. Polars' own nanoseconds wrap around outside 1678 to 2262."""
     coarse = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False).to_physical()
     readings = counted_ns(coarse, 1000)
     if "%9f" in form or ("%.f" in form and cells.str.contains(r"\.[0-9]{7}").any()):
@@ -158,8 +157,7 @@ def _readings(cells: pl.Series, form: str) -> pl.Series:
 
 
 def _counts(cells: pl.Series) -> list[pl.Series]:
-    """Returns the cells that are whole numbers, which stay exact; then, if there are others, all as
-    floats."""
+    """Returns the whole numbers among the cells, exactly; and all as floats if there are others."""
     if cells.dtype.is_numeric():
         return [cells.cast(pl.Float64 if cells.dtype.is_float() else pl.Int64, strict=False)]
     whole = cells.cast(pl.Int64, strict=False)

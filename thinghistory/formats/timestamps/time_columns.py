@@ -67,8 +67,7 @@ def _choose(table: InputTable, options: ReadOptions) -> tuple[list[str], set[str
 
 
 def _kinds(columns: Mapping[str, pl.Series]) -> dict[str, Kind]:
-    """Returns the columns of times, without those that only a few rows fill, such as the date of a
-    calibration."""
+    """Returns the columns of times, without those that few rows fill, such as a calibration date."""
     kinds = {name: kind for name, cells in columns.items() if (kind := kinds_of(name, cells))}
     likely = [name for name, kind in kinds.items() if kind & (Kind.STAMP | Kind.DATE) or timeliness(name)]
     most = max((columns[name].count() for name in likely), default=0)
@@ -102,8 +101,7 @@ def _choices(names: list[str], kinds: dict[str, Kind], options: ReadOptions) -> 
 
 
 def _clocks(names: list[str], kinds: dict[str, Kind], date: str) -> list[str]:
-    """Returns the columns that may hold the time of day for `date`. One that is so named is never passed
-    over."""
+    """Returns the columns that may hold the time of day for `date`, preferring those named as times."""
     others = [name for name in names if name != date and Kind.EPOCH not in kinds.get(name, Kind(0))]
     named = [name for name in others if is_time_name(name) and words(name) & CLOCK_WORDS]
     clocks = [name for name in others if Kind.CLOCK in kinds.get(name, Kind(0))]
@@ -131,8 +129,7 @@ def _parts(names: Sequence[str]) -> list[str]:
 
 
 def _agreed(table: InputTable, choices: list[list[str]], options: ReadOptions) -> list[str] | None:
-    """Returns one of `choices`, if they tell the same moments: in the same way, or on a local clock and in
-    UTC."""
+    """Returns one of `choices` if all give the same instants, though one may be local and one UTC."""
     try:
         times = [Stamps(table, choice, options, lambda _: None).read(table.first) for choice in choices]
     except InvalidValueError:

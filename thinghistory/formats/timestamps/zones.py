@@ -26,8 +26,7 @@ _ABBREVIATIONS = {
 
 
 def zone_in(heading: str) -> str | None:
-    """Returns the zone that a column's heading gives: `Date Time, GMT-04:00`, `time_utc`, `Date-Time
-    (EDT)`."""
+    """Returns the zone in a heading such as `Date Time, GMT-04:00`, `time_utc` or `Date-Time (EDT)`."""
     if unsigned_offset_in(heading):
         return None
     if match := re.search(r"Etc/GMT[+-]\d\d?", heading):  # whose sign is the other way round
@@ -70,8 +69,7 @@ def _offset_name(offset: int) -> str:
 
 
 def instants(readings: pl.Series, name: str, reading_zone: str) -> tuple[pl.Series, pl.Series]:
-    """Returns the earliest and the latest instant at which the clock of zone `name` showed each of
-    `readings`.
+    """Returns the earliest and the latest instant at which zone `name` showed each of `readings`.
 
     All are epoch nanoseconds, and null where it never did. `reading_zone` explains an abbreviation.
     """
@@ -85,8 +83,7 @@ def instants(readings: pl.Series, name: str, reading_zone: str) -> tuple[pl.Seri
 
 
 def _across_changes(readings: pl.Series, tz: tzinfo) -> tuple[pl.Series, pl.Series]:
-    """Converts local times by the rules that windows and output follow. Polars' own rules lag, and end in
-    2099."""
+    """Converts local times by the same zone rules as windows. Polars' own lag, and end in 2099."""
     faces = readings.fill_null(strategy="min").fill_null(0).to_numpy()
     if not len(faces):
         return readings, readings

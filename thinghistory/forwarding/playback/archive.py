@@ -1,4 +1,4 @@
-"""Where a playback finds its events: the recorder's store, and the store of each mirror that has its own.
+"""Reads a playback's events from the recorder's store, and from each mirror's own store.
 
 Other recorders may share such a store, so only this one's mirrored histories are read there.
 """
@@ -112,8 +112,7 @@ class Archive:
 
 
 def _mirrors_elsewhere(recorder: Recorder, containers: Sequence[str] | None) -> Iterator[tuple[str, str]]:
-    """Yields each token with its URL. A store that has none of the `containers` is left alone: it may be
-    down."""
+    """Yields each mirror's token and URL. Those not in `containers` are skipped: they may be down."""
     for consumer in recorder.consumers():
         store_options = consumer.parameters.history_store_parameters
         chosen = containers is None or consumer.token in containers
@@ -132,8 +131,10 @@ def _id_of(store: HistoryStore) -> str:
 
 
 def _merged(shelves: list[_Shelf]) -> Iterator[ArchivePage]:
-    """Merges the stores' events into pages. A page ends where one of the stores' pages does, and so holds no
-    more than one of each."""
+    """Merges the stores' events into pages.
+
+    A page ends where one of the stores' pages does, and so holds no more than one of each.
+    """
     page = ArchivePage([], {})
     for event in heapq.merge(*map(_events, shelves), key=lambda event: event.order):
         page.messages.append(event.message)

@@ -47,8 +47,11 @@ def _date_ns(value: Instant | str | None, field: str) -> int | None:
 
 @attrs.frozen
 class Playback:
-    """What to play. `containers` are values of `labela`. A date is ISO 8601 text (UTC unless it says
-    otherwise) or an instant; the start is included and the end is not."""
+    """What to play.
+
+    `containers` are values of `labela`. A date is ISO 8601 text (UTC unless it says otherwise) or an instant;
+    the start is included and the end is not.
+    """
 
     target: str | None = None
     containers: Sequence[str] | None = checks.setting(_containers, None, kw_only=True)
@@ -118,8 +121,7 @@ class Player:
                 yield len(page.messages)
 
     def _settle(self, archive: Archive, target: Aggregator) -> None:
-        """Marks the events in unfinished receipts as played, and makes the archive leave out what the target
-        has had."""
+        """Finishes an interrupted playback's marking, and makes the archive skip what the target has had."""
         with self._going_on():
             archive.play_to(target.name)
             if settled := archive.mark(target.queue.notes.values):

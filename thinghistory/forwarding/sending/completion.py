@@ -1,4 +1,4 @@
-"""When a consumer's entries make a complete batch: by size, after a silence, or after the longest wait."""
+"""Decides when a batch is complete: by size, after a silence, or after the longest wait."""
 
 import threading
 

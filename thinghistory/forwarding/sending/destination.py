@@ -1,4 +1,4 @@
-"""Where an aggregator's batches go: to a callable, to a URL, or else into a history in the store."""
+"""Sends an aggregator's batches to a callable, to a URL, or else into a history in the store."""
 
 import json
 import threading

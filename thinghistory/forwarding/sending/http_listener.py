@@ -80,8 +80,7 @@ def _origin(url: httpx.URL) -> str:
 
 
 def _retry_after(headers: httpx.Headers) -> float:
-    """Returns the seconds that the header asks for. A date is by the listener's clock: this one may be
-    unset."""
+    """Returns the seconds that the header asks for. A date goes by the listener's clock, not ours."""
     text = headers.get("Retry-After", "")
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
         return min(float(text), LONGEST_RETRY_AFTER)

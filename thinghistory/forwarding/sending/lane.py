@@ -1,4 +1,4 @@
-"""A lane takes one consumer's entries to an aggregator's listener: in order, at least once, on the one pump.
+"""A lane delivers one consumer's entries to an aggregator's listener, in order and at least once.
 
 A refused batch is halved until the offending messages are alone. Such a message is set aside only if the
 listener has accepted another since the batch was completed; else the listener may be refusing everything.
@@ -63,8 +63,11 @@ class Lane:
         return self._held.entries
 
     def _interrupted(self) -> Piece | None:
-        """Returns the batch that was in hand when the last run ended. A power cut or a backup may have taken
-        the consumer back further than the note about it, and then the note must not be trusted."""
+        """Returns the batch that was in hand when the last run ended.
+
+        A power cut or a backup may have taken the consumer back further than the note about it, and then the
+        note must not be trusted.
+        """
         progress = self.progress
         piece = None if self.supply.is_ahead else self.supply.through(max(progress.cuts, default=0))
         if piece is None or piece.checksum == progress.checksum:
@@ -117,8 +120,7 @@ class Lane:
         self._refused_through = 0
 
     def _probe(self, after: int) -> bool:
-        """Returns whether the listener accepts a later message. Each is tried once all before it are
-        refused."""
+        """Tries later messages in order, and returns whether the listener accepts one."""
         progress, began = self.progress, time.monotonic()
         deadline = began + min((began - self._probed_at) * _PROBING_SHARE, _LONGEST_PROBING)
         while True:

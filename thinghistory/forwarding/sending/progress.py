@@ -1,4 +1,4 @@
-"""How far a lane has come. It is noted before each request, so that the same batch follows a kill."""
+"""A lane's position. It is saved before each request, so that the same batch is sent after a kill."""
 
 from bisect import bisect_right
 
@@ -39,8 +39,7 @@ class Progress:
         self.cuts = sorted({*self.cuts, after})
 
     def advance(self, through: int) -> None:
-        """Marks the messages up to `through` as done. The last cut stays, to mark the batch's end until it is
-        cleared."""
+        """Marks the messages up to `through` as done. The last cut stays, as the batch's end."""
         self.done, self.error = through, None
         self.cuts = self.cuts[min(bisect_right(self.cuts, through), len(self.cuts) - 1) :]
         if self.probe <= through:

@@ -1,4 +1,4 @@
-"""What an MQTT message means: its thing, its properties and, if it says so, its time."""
+"""Parses an MQTT message into its thing, its properties and, if it has one, its time."""
 
 import json
 import math
@@ -59,8 +59,7 @@ def _value(text: str) -> Any:
 
 
 def _number(match: re.Match[str]) -> int | float | str:
-    """Converts a matched number. One too large for a float, such as 12e45678, is a hexadecimal id and stays
-    text."""
+    """Converts a matched number. One that overflows, such as 12e45678, is a hex id and stays text."""
     if match["whole"]:
         return whole_or_text(match[0])
     number = float(match[0])

@@ -1,4 +1,4 @@
-"""Tells a message that the broker sends again from a new one that says the same.
+"""Tells a message that the broker sends again from a new one with the same payload.
 
 A broker repeats what was not acknowledged, with the DUP flag and the same packet id. But a flagged message
 may never have got here, and an id is free for another once it is acknowledged. So a *receipt*, made after
@@ -40,8 +40,7 @@ class Receipts:
         self._path, self._book = path, _Book()
 
     def open(self) -> None:
-        """Maps the file. The constructor does not, since a full disk must not keep the service from
-        starting."""
+        """Maps the file. The constructor does not, so that a full disk cannot stop the service's start."""
         if self._path:
             self._book = _Book.from_buffer(_mapped(self._path))
         if self._book.boot != (boot := _mark(0, "", _boot())):
@@ -69,8 +68,10 @@ class Receipts:
             book.acknowledged, book.rounds = book.position, book.rounds + 1
 
     def has(self, id: int, topic: str, payload: bytes) -> bool:
-        """Returns whether a message has been recorded. If the broker counts its ids upward, that covers
-        acknowledged ones too."""
+        """Returns whether a message has been recorded.
+
+        If the broker counts its ids upward, that covers acknowledged ones too.
+        """
         book, slot = self._book, id % REMEMBERED
         position = book.positions[slot]
         if book.marks[slot] != _mark(id, topic, payload) or position <= book.position - REMEMBERED:
@@ -80,8 +81,7 @@ class Receipts:
 
 
 def _mapped(path: Path) -> mmap.mmap:
-    """Maps the file after writing it out, so that a full disk shows here and not as a fault in a store to
-    memory."""
+    """Writes the file out and then maps it, so that a full disk raises here and not as SIGBUS later."""
     size = ctypes.sizeof(_Book)
     if not path.exists() or path.stat().st_size != size:
         path.parent.mkdir(exist_ok=True)
@@ -91,8 +91,7 @@ def _mapped(path: Path) -> mmap.mmap:
 
 
 def _boot() -> bytes:
-    """Returns what identifies this boot. On Linux that is not the time, which may repeat on a Raspberry
-    Pi."""
+    """Returns an id of this boot. On Linux that is not the boot time, which a Raspberry Pi may repeat."""
     return _BOOT_ID.read_bytes() if psutil.LINUX else str(psutil.boot_time()).encode()
 
 

@@ -1,4 +1,4 @@
-"""What the `mqtt` plug-in remembers of its session: its subscriptions and what a broker may repeat.
+"""The saved session of the `mqtt` plug-in: its subscriptions, and the messages a broker may repeat.
 
 The file's first line has all of it, and each further line the topics that changed since the line before. So a
 message costs the same few bytes, however many topics there are.
@@ -52,8 +52,10 @@ class Session:
             self.topics, self._room, self.changed = topics, 0, True
 
     def may_have_had(self, topic: str, payload: bytes) -> bool:
-        """Returns whether a retained message may have been recorded. A broker does not say which live
-        messages it retains, so it may repeat any of them."""
+        """Returns whether a retained message may have been recorded.
+
+        A broker does not say which live messages it retains, so it may repeat any of them.
+        """
         had = self._payloads.get(topic, [])
         return len(had) > _REMEMBERED or _fingerprint(payload) in had
 

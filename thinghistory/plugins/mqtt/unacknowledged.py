@@ -1,8 +1,8 @@
-"""The messages that wait for a sync and their acknowledgement: for few syncs, and a broker that seldom waits.
+"""Batches acknowledgements, so that messages share a sync and the broker seldom has to wait.
 
 A broker sends only so many unacknowledged messages, and does not say how many. One that has reached its
-limit looks like one that has nothing to send. So when a wait runs out, what came in that time is taken for
-the limit, for a while.
+limit looks like one that has nothing to send. So when a wait runs out, the number of messages that came is
+assumed to be the limit for the next ten seconds.
 """
 
 import attrs
@@ -32,8 +32,7 @@ class Unacknowledged:
         return len(self.ids) >= (self._guess if now < self._guess_until else USUAL_LIMIT)
 
     def release(self, now: float, *, quiet: bool) -> list[int]:
-        """Returns the ids to acknowledge now: all or none. `quiet` says that no further message is waiting to
-        be read."""
+        """Returns the ids to acknowledge now: all or none. `quiet` means that no message is waiting."""
         if self.ids and now >= self._deadline:
             self._guess, self._guess_until = min(len(self.ids), USUAL_LIMIT), now + _GUESS_LASTS
         elif len(self.ids) < MOST_HELD and not (quiet and self.may_block(now)):

@@ -13,8 +13,7 @@ _LINGER = 5.0  # seconds
 
 
 def on_helper_thread[T](job: Callable[[], T]) -> Callable[[], T]:
-    """Starts a job that has no side effects. Calling the result waits for it, and runs it again if it
-    failed."""
+    """Starts a job that has no side effects. Calling the result waits for it, and reruns a failed one."""
     thread = threading.Thread(target=(job := cache(job)), name="thinghistory helper", daemon=True)
     try:
         thread.start()
@@ -29,8 +28,7 @@ def on_helper_thread[T](job: Callable[[], T]) -> Callable[[], T]:
 
 
 class BackgroundJob:
-    """Runs `job` after each `poke`. The job returns the seconds until its next run, or None to wait for a
-    poke."""
+    """Runs `job` after each `poke`. It returns the seconds until its next run, or None to wait."""
 
     def __init__(self, name: str, job: Callable[[], float | None]) -> None:
         self._name, self._job = name, job

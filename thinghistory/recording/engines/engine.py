@@ -1,4 +1,4 @@
-"""What every engine offers. `Recorder`, `Thing` and `Consumer` reach the state only through one."""
+"""The base class of engines. `Recorder`, `Thing` and `Consumer` reach the state only through one."""
 
 import os
 from abc import ABC, abstractmethod
@@ -59,10 +59,8 @@ class Engine(ABC):
 
     def _disown(self) -> None:
         """Closes a forked child's copy without touching the files, and replaces locks that may be stuck."""
-        self.closed, self._why_closed = (
-            True,
-            "the recorder belongs to the parent process: open one after the fork",
-        )
+        self.closed = True
+        self._why_closed = "the recorder belongs to the parent process: open one after the fork"
         self._lock, self.waiters = SignalSafeLock(), Waiters()
         self.journal.disown(self._closed_error)
 

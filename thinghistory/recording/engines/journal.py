@@ -102,8 +102,7 @@ class Journal:
             self.write = memory.write
 
     def _seal(self) -> None:
-        """Ends the current buffer. Reading its rest moves the position to the end at once, so no writer can
-        follow."""
+        """Ends the current buffer. Reading its rest moves the position to the end, which stops writers."""
         with self._lock:
             self.write = _no_room
             if self._buffers and (last := self._buffers[-1]).end is None:
@@ -115,8 +114,7 @@ class Journal:
                 self._buffers[-1].memory[records.STAMP_AT : records.FIRST_RECORD] = records.stamp(now, wall)
 
     def prepare(self) -> None:
-        """Allocates the next buffer ahead of need, while buffers fill fast. A failure shows when it is
-        needed."""
+        """Allocates the next buffer early while buffers fill fast. A failure is raised when it is needed."""
         with self._allocating:
             if self._size > SMALLEST and not (self._spare or self._refusal):
                 try:
@@ -125,8 +123,7 @@ class Journal:
                     self._size = SMALLEST
 
     def take(self) -> Iterator[tuple[bytes, tuple[int, int]]]:
-        """Yields the new records, each lot with the position after it. Only one thread may call it at a
-        time."""
+        """Yields lots of new records, each with the position after it. One thread may call it at a time."""
         for _ in range(len(self._buffers)):
             with self._lock:
                 buffer = self._buffers[0]

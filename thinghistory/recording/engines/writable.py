@@ -1,4 +1,4 @@
-"""What the engines in memory and on a directory share: folding the journal, closing windows, committing."""
+"""The base of the engines that write: it folds the journal, closes windows and commits operations."""
 
 import threading
 from abc import abstractmethod

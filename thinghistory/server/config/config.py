@@ -100,8 +100,7 @@ def _underscored(parameters: object, path: str) -> dict[str, Any]:
 
 
 def _plugins(top: Settings) -> list[tuple[type[Plugin], Settings]]:
-    """Loads the plug-ins. Their names must outlive edits of the file, since a broker's session depends on
-    them."""
+    """Loads the plug-ins, under names that survive edits of the file: a broker's session needs that."""
     found: dict[str, tuple[type[Plugin], Settings]] = {}
     for section in top.sections("plugins"):
         use = section.text("use")

@@ -21,8 +21,7 @@ _COMPARISONS = ("EQ", "NEQ", "LT", "LTE", "GT", "GTE")
 
 class _Loader(yaml.SafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        """Builds a node, and names the line if text such as 2024-02-30 is not of the type that it looks
-        like."""
+        """Builds a node. If text such as 2024-02-30 only looks like its type, the error names the line."""
         try:
             return super().construct_object(node, deep)
         except ValueError, LookupError, AttributeError, TypeError, OverflowError:
@@ -73,8 +72,10 @@ def _prepare(node: yaml.Node, key: str, seen: set[int]) -> None:
 
 
 def _substitute(node: yaml.ScalarNode, key: str) -> None:
-    """Substitutes variables. Unquoted, a variable may be a number or a flag. A secret, a date and `+10:00`
-    are always text."""
+    """Substitutes variables.
+
+    Unquoted, a variable may be a number or a flag. A secret, a date and `+10:00` are always text.
+    """
 
     def variable(match: re.Match[str]) -> str:
         if match[1]:
@@ -94,8 +95,7 @@ def _substitute(node: yaml.ScalarNode, key: str) -> None:
 
 
 def _correct_type(node: yaml.ScalarNode, key: str) -> None:
-    """Corrects YAML's guesses in a digest's filter, where no later check would notice `ON` as true or `1e3`
-    as text."""
+    """Corrects YAML's guesses in a digest's filter, such as `ON` as true and `1e3` as text."""
     if node.tag.endswith(":int") and _OTHER_BASE.fullmatch(node.value):
         node.tag = _TEXT
     elif key in _COMPARISONS and not node.style:

@@ -55,8 +55,10 @@ class Committer:
         return errors
 
     def _make_all(self, changes: tuple[Change, ...]) -> list[Exception | None]:
-        """Makes the changes. Small tables are joined, since each has a fixed cost; if that is refused, each
-        is tried alone."""
+        """Makes the changes.
+
+        Small tables are joined, since each has a fixed cost; if that is refused, each is tried alone.
+        """
         lots = {
             at: each
             for at, each in enumerate(changes)

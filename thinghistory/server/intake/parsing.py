@@ -1,4 +1,4 @@
-"""From a write's body to what the recorder takes. A body past a limit is refused before the costly steps."""
+"""Parses a write's body into `Rows`. A body past a limit is refused before the costly steps."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""What a route declares in its parameters: the right that it needs, and the service that it works on.
+"""The dependencies that routes declare: the scope that each needs, and the service that it works on.
 
 A request is judged before its body is read.
 """
@@ -52,8 +52,10 @@ class _Needs(HTTPBearer):
 
 
 def _secret(header: str) -> str:
-    """Returns the token in an `Authorization` header. InfluxDB 2 clients send `Token`. Those for InfluxDB 1
-    send a password."""
+    """Returns the token in an `Authorization` header.
+
+    InfluxDB 2 clients send `Token`. Those for InfluxDB 1 send a password.
+    """
     scheme, _, secret = header.partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):

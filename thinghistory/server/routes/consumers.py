@@ -1,5 +1,4 @@
-"""The routes of consumers. A poll moves no position, so it is safe to repeat, and it waits without a
-thread."""
+"""The routes of consumers. A poll moves no position, so it is safe to repeat. It waits with no thread."""
 
 import asyncio
 from typing import Annotated, Any

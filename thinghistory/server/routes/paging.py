@@ -21,8 +21,10 @@ _AT_ONCE = 256
 
 @attrs.frozen
 class Cursor:
-    """The last entry given has the time `time_ns` and the `mark`. It was number `place` among those of that
-    time, and number `count` among all."""
+    """The last entry given has the time `time_ns` and the `mark`.
+
+    It was number `place` among those of that time, and number `count` among all.
+    """
 
     time_ns: int = EARLIEST
     place: int = 0
@@ -48,8 +50,7 @@ class Cursor:
         return cls(last.time_ns, row + 1 - int(batch.times_ns.searchsorted(last.time_ns)), count, _mark(last))
 
     def next_row(self, batch: HistoryBatch) -> int:
-        """Returns the row that follows the cursor. If its entry is gone, that time starts over, so that none
-        is skipped."""
+        """Returns the row after the cursor or, if that entry is gone, the first row with its time."""
         first, stop = (int(batch.times_ns.searchsorted(self.time_ns, side)) for side in ("left", "right"))
         peers = batch[first:stop]
         if 0 < self.place <= len(peers) and _mark(peers[self.place - 1]) == self.mark:
@@ -58,8 +59,7 @@ class Cursor:
 
 
 def _mark(entry: HistoryEntry) -> str:
-    """Returns a hash that identifies an entry among those of its time: a window by its thing, an update by
-    its values too."""
+    """Hashes an entry, to identify it among those of its time: by its thing, and an update by its values."""
     known_by = entry.thing, entry.values if entry.end_ns == entry.time_ns else None
     return blake2b(repr(known_by).encode(), digest_size=8).hexdigest()
 

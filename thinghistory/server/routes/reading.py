@@ -117,8 +117,10 @@ def _instant(text: str | None, field: str, tz: tzinfo) -> np.datetime64 | None:
 
 
 def _csv(batches: Iterable[HistoryBatch]) -> Response:
-    """Streams the batches as CSV. Closing the pieces frees their temporary files, also when the client has
-    left early."""
+    """Streams the batches as CSV.
+
+    Closing the pieces frees their temporary files, also when the client has left early.
+    """
 
     def written() -> Generator[str]:
         yield from csv_pieces(batches)
@@ -135,8 +137,10 @@ def _parameters(request: Request) -> HistoryParameters:
 
 
 def _parameter(name: str, texts: list[str]) -> Any:
-    """Converts a query's parameter. Text that is not of the parameter's type stays text, for
-    `HistoryParameters` to refuse."""
+    """Converts a query's parameter.
+
+    Text that is not of the parameter's type stays text, for `HistoryParameters` to refuse.
+    """
     kind, text = _PARAMETERS[name].get("type"), texts[-1]
     if name == "compute":
         return [each.strip() for each in ",".join(texts).split(",") if each]

@@ -102,8 +102,10 @@ def _reply(service: Service, call: Any, key: str | None) -> dict[str, Any]:
 
 
 def _log_once(service: Service, params: dict[str, Any], key: str) -> dict[str, Any]:
-    """Logs an event unless the key has been used. The key is noted after the event, so a kill between the two
-    can repeat an event but never lose one."""
+    """Logs an event unless the key has been used.
+
+    The key is noted after the event, so a kill between the two can repeat an event but never lose one.
+    """
     recorder = service.recorder
     with _logging:
         if not recorder.remembers(key):

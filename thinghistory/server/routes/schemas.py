@@ -1,4 +1,4 @@
-"""The JSON Schemas in the OpenAPI description. They describe; the checking is the library's."""
+"""The JSON Schemas in the OpenAPI description. They only describe: the library validates."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""How the service is doing: for a supervisor, for Prometheus and for the page; and the page's own files."""
+"""The routes of health, status and metrics, and the page's own files."""
 
 from importlib.resources import files
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Shares out the requests' threads, so that calls to a database that hangs cannot take them all."""
+"""Limits the threads for database calls, so that a database that hangs cannot take them all."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -1,4 +1,4 @@
-"""How devices write: JSON, and InfluxDB line protocol. A request is recorded whole or not at all.
+"""The routes that write JSON and InfluxDB line protocol. A request is recorded whole or not at all.
 
 These routes take nothing but the request, so that `app.py` can call them with no framework between.
 """
@@ -61,8 +61,7 @@ def _admitted(request: Request) -> str | None:
 
 
 def _precision(request: Request) -> str:
-    """Returns the precision. InfluxDB's clients send many other parameters, so only a near miss is
-    refused."""
+    """Returns the precision. Of unknown parameters, which clients do send, only a near miss is refused."""
     query = request.query_params
     if "precision" in query:
         return query["precision"]

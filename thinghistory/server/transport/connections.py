@@ -20,8 +20,7 @@ class Connection(HttpToolsProtocol):
         self.parser = _Parser(self)
 
     def data_received(self, data: bytes | memoryview) -> None:
-        """Limits a request's head, since httptools would collect one of any length before the token is
-        checked."""
+        """Limits the size of a request's head. httptools would collect any amount before the token check."""
         self._since_body += len(data)
         super().data_received(data)
         if self._since_body > LONGEST_HEAD:
@@ -53,8 +52,11 @@ class Connection(HttpToolsProtocol):
 
 
 class _Parser(HttpRequestParser):
-    """Java's client and `curl --http2` offer an upgrade to HTTP/2. httptools skips the body of such a
-    request, so a write would succeed with nothing recorded. It is parsed again, without the offer."""
+    """Java's client and `curl --http2` offer an upgrade to HTTP/2.
+
+    httptools skips the body of such a request, so a write would succeed with nothing recorded. It is parsed
+    again, without the offer.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

@@ -1,4 +1,4 @@
-"""Query strings as people write them: an empty parameter is not given, and a bare one is true."""
+"""Normalises query strings: an empty parameter is dropped, and one with no `=` is true."""
 
 from collections.abc import Collection
 from typing import Annotated
@@ -26,8 +26,10 @@ class PlainQueries:
 
 
 def _plain(query: bytes, *, deleting: bool) -> bytes:
-    """Drops empty parameters, and makes bare ones true. When `deleting`, an empty parameter stays and is
-    refused: without its limit, all would go."""
+    """Drops empty parameters, and makes bare ones true.
+
+    When `deleting`, an empty parameter stays and is refused: without its limit, all would go.
+    """
     kept = []
     for pair in filter(None, query.split(b"&")):
         name, equals, value = pair.partition(b"=")

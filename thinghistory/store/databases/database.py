@@ -1,4 +1,4 @@
-"""What the store needs of a database, beyond what SQLAlchemy makes alike on SQLite and PostgreSQL.
+"""The interface to SQLite and PostgreSQL, for the differences that SQLAlchemy does not hide.
 
 Every change has a number, and an event's id is the number of its latest change. That is the change feed:
 a reader keeps a mark, and `horizon` tells it how far it may move the mark without passing over a change
@@ -108,8 +108,7 @@ class Database(ABC):
 
     @abstractmethod
     def trigger_ddl(self, name: str, table: str, key: str, target: str) -> list[str]:
-        """Returns statements that make triggers called `name`... report `table`'s changes. The others are
-        quoted."""
+        """Returns the DDL of triggers that report `table`'s changes. All but `name` are quoted already."""
 
     @abstractmethod
     def lock_schema(self, connection: Connection) -> None:
@@ -129,8 +128,7 @@ class Database(ABC):
 
     @abstractmethod
     def horizon(self) -> int:
-        """Returns a change number up to which all is settled, and past every change committed before this
-        call."""
+        """Returns a change number past all committed changes, below which none is still uncommitted."""
 
     @abstractmethod
     def insert(
@@ -149,8 +147,10 @@ class Database(ABC):
 
     @abstractmethod
     def among(self, column: Sql, ids: Sequence[int] | Sequence[str]) -> Sql:
-        """Returns an IN for thousands of numbers. They are one parameter, since binding each takes longer
-        than finding its row."""
+        """Returns an IN for thousands of numbers.
+
+        They are one parameter, since binding each takes longer than finding its row.
+        """
 
     @abstractmethod
     def field(self, document: Sql, key: str) -> Field: ...

@@ -103,8 +103,7 @@ class SQLite(Database):
             self._writer.dispose()
 
     def adopt(self) -> None:
-        """Switches to WAL, and retries while the file is busy: SQLite does not wait here, as it already holds
-        a read lock."""
+        """Switches to WAL, retrying while the file is busy. SQLite cannot wait, as it holds a read lock."""
         deadline = time.monotonic() + BUSY_SECONDS
         with self._guarded(), self._lock, self._writer.connect() as connection:
             while True:

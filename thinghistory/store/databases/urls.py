@@ -1,4 +1,4 @@
-"""Turns what users call a database into an open one, and keeps its password out of sight."""
+"""Opens a database from a path or a URL, and redacts its password."""
 
 import os
 from collections.abc import Sequence

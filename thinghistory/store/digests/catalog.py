@@ -37,8 +37,7 @@ class Author:
 
 @lru_cache(maxsize=64)
 def _built(database: Database, stored: str) -> tuple[Definition, Tables]:
-    """Builds a digest, with a cache: the same tables each time let SQLAlchemy reuse its compiled
-    statements."""
+    """Builds a digest. The cache gives the same tables each time, so SQLAlchemy reuses its statements."""
     definition = parse(database, json.loads(stored))
     return definition, Tables(definition)
 

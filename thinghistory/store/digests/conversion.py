@@ -21,8 +21,7 @@ class UnfitError(Exception):
 
 
 def converter(column: Column, siblings: Sequence[Column]) -> Callable[[Any], Any]:
-    """Returns a function from a JSON value other than null to what the column stores. It raises
-    `UnfitError`."""
+    """Returns a function that converts a non-null JSON value for the column, or raises `UnfitError`."""
     convert = _converter(column)
     if column.index is None or column.type not in ("varchar", "text"):
         return convert

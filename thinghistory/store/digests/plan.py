@@ -75,8 +75,10 @@ class Plan:
         return [] if filter is None else [filters.event_condition(self._database, filter, table.c.body)]
 
     def changes(self, connection: Connection, which: Sql) -> Iterator[list[Change]]:
-        """Yields the changes in the events that `which` picks, a page of histories at a time. They include
-        the totals, unless those depend on where each history starts."""
+        """Yields the changes in the events that `which` picks, a page of histories at a time.
+
+        They include the totals, unless those depend on where each history starts.
+        """
         bounds = func.min(_TIME), func.max(_TIME), func.min(_BORN)
 
         def query(plan: Plan) -> Any:
@@ -203,9 +205,11 @@ class Plan:
 
 
 def _computed_once(query: Select[Any]) -> Select[Any]:
-    """Wraps a query in a subquery that is computed once. An offset keeps a subquery's expressions from being
-    copied into each total that uses them. PostgreSQL runs it in parallel only if the offset is a zero that
-    needs no cast, hence the quotes."""
+    """Wraps a query in a subquery that is computed once.
+
+    An offset keeps a subquery's expressions from being copied into each total that uses them. PostgreSQL runs
+    it in parallel only if the offset is a zero that needs no cast, hence the quotes.
+    """
     return query.offset(sa.literal_column("'0'"))
 
 

@@ -131,8 +131,10 @@ class DigestRows:
     def _fit(
         self, name: str, convert: Callable[[Any], Any], values: list[Any], blame: Callable[[int], str | None]
     ) -> list[Any]:
-        """Converts values for a column, and reports those that do not fit. `blame` gives the history of the
-        value at an index, or None if that was reported before."""
+        """Converts values for a column, and reports those that do not fit.
+
+        `blame` gives the history of the value at an index, or None if that was reported before.
+        """
         with suppress(UnfitError):
             return [None if value is None else convert(value) for value in values]
         fitted: list[Any] = []

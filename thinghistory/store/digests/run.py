@@ -1,4 +1,4 @@
-"""A digest's run: it takes the next changes from the feed, and leaves what one fresh run would.
+"""A digest's run: it applies the next changes from the feed, with the same result as a fresh run.
 
 New and late events are merged into a history's summary. The summary is *stale* when that cannot be done: a
 digested event was revised, or the `eventFilter` now starts elsewhere. The history is then read again, from
@@ -155,8 +155,10 @@ class Run:
             page[hid].scope.earliest = ends[hid]
 
     def _retire_page(self, changes: list[Change], outdated: set[int]) -> None:
-        """Keeps what a page of expiring events has added. The `outdated` histories lose an event whose latest
-        revision has not been digested."""
+        """Keeps what a page of expiring events has added.
+
+        The `outdated` histories lose an event whose latest revision has not been digested.
+        """
         self._database.follow_indexes(self._connection)
         known = self._rows.load([change.hid for change in changes])
         page = {}

@@ -1,4 +1,4 @@
-"""The events that a digest has in hand: a temporary table for queries to join, with a row a history."""
+"""The events that a run reads: a temporary table for queries to join, with a row for each history."""
 
 from collections.abc import Sequence
 
@@ -27,8 +27,11 @@ scopes = sa.Table(
 
 @attrs.define
 class Scope:
-    """A history's events from the microsecond of `earliest` to that of `latest`, with an id above `after`,
-    and placed at or after the `start` that the digest's `eventFilter` gives."""
+    """The events of one history that a run has to read.
+
+    They lie from the microsecond of `earliest` to that of `latest`, have an id above `after`, and are placed
+    at or after the `start` that the digest's `eventFilter` gives.
+    """
 
     hid: int
     earliest: int = BEFORE_ALL

@@ -18,8 +18,7 @@ from thinghistory.store.digests.definition import view_names
 def view_rows(
     database: Database, name: str, child: str | None = None
 ) -> Iterator[tuple[list[str], Iterator[list[Any]]]]:
-    """Yields the names of a view's columns and its rows, ordered by the columns. `child` names a table
-    column."""
+    """Yields a view's column names and its rows, sorted by the columns. `child` names a table column."""
     with database.read() as connection:
         tables = catalog.load(database, connection, name).tables
         choices = {None: (tables.main, tables.scalars)} | {

@@ -1,4 +1,4 @@
-"""What a digest knows of a history: a list of slots that SQL fills and Python merges.
+"""A digest's summary of one history: a list of slots that SQL fills and Python merges.
 
 Merging the summaries of two sets of events gives the summary of their union, whatever their order. That is
 what makes a run incremental, and lets a digest outlive its events. Summaries are stored, so the order and
@@ -25,7 +25,9 @@ class Place(NamedTuple):
 
 class Settled(NamedTuple):
     """The summary of a history without the stored events from `until` on, which is in nanoseconds.
-    When one of those is revised, only they are read again."""
+
+    When one of those is revised, only they are read again.
+    """
 
     until: int
     summary: Summary | None

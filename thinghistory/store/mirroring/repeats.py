@@ -68,8 +68,7 @@ class Repeats:
             yield from (index for index in suspects if its_places[index] not in taken)
 
     def replayed(self, single: Array) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Yields the single entries that an earlier registration may have stored, each with its missing
-        values."""
+        """Yields the single entries that an earlier registration may have stored, with what is missing."""
         batch = self._batch
         suspects = single & ~batch.initial & self.inherited()
         for thing, indexes in self._by_thing(suspects & self._up_to("seeded", batch.sequences)).items():
