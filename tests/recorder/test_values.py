@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import sys
+import tracemalloc
 from collections import deque
 from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
@@ -267,6 +268,18 @@ def test_a_batch_in_each_form(recorder):
 def test_arrow_has_numbers_where_they_are_exact(recorder, cells, expected):
     recorder.thing("a").extend(range(len(cells)), {"x": cells})
     assert repr(recorder.read("a").to_arrow()["x"].to_pylist()) == repr(expected)
+
+
+def test_json_takes_memory_in_proportion_to_its_text(recorder):
+    recorder.thing("a").extend(np.arange(20_000), {"x": np.arange(20_000)})
+    batch = recorder.read("a")
+    tracemalloc.start()
+    try:
+        text = batch.to_json_lines()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * len(text)
 
 
 def test_an_empty_batch_in_each_form(recorder):

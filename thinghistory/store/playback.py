@@ -27,7 +27,7 @@ from sqlalchemy import (
     select,
 )
 
-from thinghistory.core.entries.batch import jsonable
+from thinghistory.core.entries.batch import json_bytes, jsonable
 from thinghistory.core.time.instants import to_texts
 from thinghistory.core.time.zones import zone
 from thinghistory.store import documents, schema
@@ -157,7 +157,7 @@ def _messages(rows: list[Record]) -> list[bytes]:
     times = to_texts(np.array([time_ns for _, _, time_ns, *_ in rows], np.int64), zone("UTC")).tolist()
     labels = {head: _json(documents.unpack(head)[0]) for head in {head for *_, head in rows}}
     return [
-        orjson.dumps(
+        json_bytes(
             {
                 "id": event_id(history, time_ns, rank, source),
                 "labels": labels[head],

@@ -91,6 +91,11 @@ def jsonable(value: Any) -> Any:
     return None if isinstance(value, float) and not isfinite(value) else value
 
 
+def json_bytes(value: Any, option: int = 0) -> bytes:
+    """Does `orjson.dumps` for a result that is kept. It returns a copy, since orjson's takes 4 KiB or more."""
+    return b"%b" % orjson.dumps(value, None, option)
+
+
 @attrs.frozen(eq=False, repr=False)
 class HistoryBatch(Sequence[HistoryEntry]):
     """A sequence of entries.
@@ -250,7 +255,7 @@ class HistoryBatch(Sequence[HistoryEntry]):
                 rows.flags.tolist(),
                 strict=True,
             )
-            texts += map(orjson.dumps, (form | extra for form in forms) if extra else forms)
+            texts += map(json_bytes, (form | extra for form in forms) if extra else forms)
         return texts
 
     def to_json_lines(self) -> str:

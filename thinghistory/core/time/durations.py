@@ -20,7 +20,9 @@ _PART = rf"({_NUMBER}) ?({'|'.join(sorted(_UNITS, key=len, reverse=True))}) ?"
 
 
 def duration_ns(value: Duration, field: str, *, signed: bool = False) -> int:
-    if isinstance(value, str):
+    if type(value) is int:
+        nanoseconds = value * SECOND
+    elif isinstance(value, str):
         nanoseconds = _parse_duration(value.strip(), field)
     elif isinstance(value, timedelta):
         nanoseconds = value // _MICROSECOND * 1000

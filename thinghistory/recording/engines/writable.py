@@ -71,11 +71,10 @@ class WritableEngine(Engine):
             raise StorageError("the recorder was interrupted in the middle of a change: close and reopen it")
 
     @contextmanager
-    def read(self, *, step: bool = True) -> Iterator[State]:
+    def read(self) -> Iterator[State]:
         with self._lock:
             self.check_writable()
-            if step:
-                self._step()
+            self._step()
             try:
                 yield self._state
             finally:
@@ -86,11 +85,17 @@ class WritableEngine(Engine):
         """Does `read`, and also yields the function that commits. `step=False` skips the fold before."""
         with suppress(StorageError):  # a commit then raises it, and a call that needs none still works
             self._repair()
-        with self.read(step=step) as state:
-            order = state.next_order
-            yield state, self._commit
-            if added := state.next_order > order:
+        with self._lock:
+            self.check_writable()
+            if step:
                 self._step()
+            order = self._state.next_order
+            try:
+                yield self._state, self._commit
+                if added := self._state.next_order > order:
+                    self._step()
+            finally:
+                self._scheduler.plan(self._deadline())
         if added:
             self._throttle()
 
@@ -132,11 +137,8 @@ class WritableEngine(Engine):
         with self._lock:
             ring, token, now = registration.ring, registration.token, self.now()
             handed, cleared = max(handed, ring.handed), max(min(cleared, ring.handed), ring.cleared)
-            overdue = (
-                0
-                < timedelta_ns(registration.parameters.token_expiration) // 16
-                < now - registration.use_logged
-            )
+            lifetime = timedelta_ns(registration.parameters.token_expiration)
+            overdue = 0 < lifetime // 16 < now - registration.use_logged
             current = self._running and self._state.registry.registrations.get(token) is registration
             if current and (overdue or (handed, cleared) != (ring.handed, ring.cleared)):
                 registration.use_logged = now
@@ -244,9 +246,12 @@ class WritableEngine(Engine):
         """Folds the journal, closes the windows that are due, and expires tokens."""
         self._run_jobs()
         self._scheduler.restart_pause()
-        with self._breaking():  # the records are then still in the journal's file, which must stay
+        try:
             for data, position in self.journal.take():
                 self._commit_always(self._records(data, position))
+        except BaseException:
+            self.broken = True  # the records are then still in the journal's file, which must stay
+            raise
         if (now := self.now()) >= self._retry_at:
             try:
                 self._close_due(now)
@@ -287,22 +292,31 @@ class WritableEngine(Engine):
         self._next_expiry = soonest
 
     def _commit(self, *transaction: ops.LoggedOp, durable: bool = True) -> None:
-        if durable:
-            with self._breaking(unless=StorageError):
+        try:
+            if durable:
                 self._log(transaction)
+        except BaseException as error:
+            self.broken |= not isinstance(error, StorageError)  # the log undoes a write that fails
+            raise
         self._apply(transaction)
 
     def _commit_always(self, op: ops.LoggedOp, *, durable: bool = True) -> None:
         """Commits an operation that must not fail: if the log cannot take it now, it takes it later."""
-        if durable:
-            with self._breaking():
+        try:
+            if durable:
                 self._log_or_defer(op)
+        except BaseException:
+            self.broken = True
+            raise
         self._apply((op,))
 
     def _apply(self, transaction: Sequence[ops.LoggedOp]) -> None:
-        with self._breaking():
+        try:
             for op in transaction:
                 self._state.apply(op)
+        except BaseException:
+            self.broken = True
+            raise
         for op in transaction:
             self._applied(op)
 
@@ -316,15 +330,6 @@ class WritableEngine(Engine):
                 if isinstance(op, ops.Register) and op.parameters.token_expiration:
                     self._next_expiry = 0
                 self.waiters.wake(op.token)
-
-    @contextmanager
-    def _breaking(self, unless: type[Exception] | tuple[()] = ()) -> Iterator[None]:
-        """Marks the engine as broken if the block raises."""
-        try:
-            yield
-        except BaseException as error:
-            self.broken |= not isinstance(error, unless)
-            raise
 
     # The hooks. Those that do nothing here are for a directory.
 

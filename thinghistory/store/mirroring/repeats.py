@@ -15,7 +15,7 @@ import orjson
 from sqlalchemy import Connection
 
 from thinghistory.core.columnar.arrays import Array
-from thinghistory.core.entries.batch import HistoryBatch
+from thinghistory.core.entries.batch import HistoryBatch, json_bytes
 from thinghistory.store import documents, reading
 from thinghistory.store.databases.database import PAGE, Record
 from thinghistory.store.moments import moment
@@ -118,4 +118,4 @@ def _not_among(stored: Counter[bytes], time_ns: int, values: Mapping[str, Any]) 
 def _sample(time_ns: int, key: str, value: Any) -> bytes:
     """Returns an identity that is equal for equal values, NaN included, in any order of keys."""
     searchable = orjson.loads(documents.encode({key: value})[0])
-    return orjson.dumps([time_ns, searchable], option=orjson.OPT_SORT_KEYS)
+    return json_bytes([time_ns, searchable], orjson.OPT_SORT_KEYS)
