@@ -92,7 +92,7 @@ def jsonable(value: Any) -> Any:
 
 
 def json_bytes(value: Any, option: int = 0) -> bytes:
-    """Does `orjson.dumps` for a result that is kept. It returns a copy, since orjson's takes 4 KiB or more."""
+    """Does `orjson.dumps` for a result that is kept. It copies, since orjson's own takes 4 KiB or more."""
     return b"%b" % orjson.dumps(value, None, option)
 
 
