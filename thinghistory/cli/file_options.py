@@ -43,7 +43,7 @@ windows = _together(  # for `history_parameters`
         "--meter", "total|resetting", "For increase: with resetting, each fall is a reset.", default="total"
     ),
 )
-results = _together(  # for a `Output`
+results = _together(  # for an `Output`
     option("--format -f form", "table|csv|jsonl|parquet", "By default a table, or what --output ends in."),
     option("--output -o", "FILE", "Writes there, not to standard output.", type=Path),
     option("--plot", "FILE", "Also draws a .png, .svg or .pdf: the mean with a min-max band.", type=Path),
@@ -84,8 +84,9 @@ def history_parameters(given: Mapping[str, Any], *, aggregated: bool) -> History
             "compute": "--compute",
             "meter": "--meter",
             "timezone": "--tz",
+            "window_offset": "--window-offset",
+            "max_hold": "--max-hold",
         }
-        names |= {"window_offset": "--window-offset", "max_hold": "--max-hold"}
         raise error.renamed(names.get(error.field, error.field)) from None
 
 

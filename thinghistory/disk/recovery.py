@@ -98,9 +98,8 @@ def recover(files: Files, image: Image) -> Recovered:
         files.report(damage.file, damage.offset)
     if saved["log"] not in logs:
         files.report(saved["log"], 0)
-        for (
-            feed
-        ) in state.registry.feeds.values():  # nothing tells whether the log had values, or of which times
+        # Nothing tells whether the log had values, or of which times.
+        for feed in state.registry.feeds.values():
             if isinstance(feed, WindowFeed):
                 state.apply(ops.MarkDamaged(feed.timers))
     _apply(log, state)

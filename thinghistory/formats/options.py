@@ -22,7 +22,9 @@ def _texts(given: str | float | Iterable[str | float] | None) -> tuple[str, ...]
 
 
 def _zone(name: Any, option: str) -> Any:
-    return name and zone(checks.text(name, option)) and name
+    if name:
+        zone(checks.text(name, option))
+    return name
 
 
 def _encoding(name: str, option: str) -> str:

@@ -27,7 +27,7 @@ from sqlalchemy.sql.expression import TableClause
 
 from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
-from thinghistory.core.messages import brief, nearest
+from thinghistory.core.messages import brief, suggestion
 from thinghistory.store import documents
 from thinghistory.store.databases.database import PAGE, Database, Sql, quote
 from thinghistory.store.databases.urls import Location, open_database, parse_url
@@ -127,7 +127,7 @@ def _find(name: str, known: list[str]) -> str | None:
 def _spelling(name: object, known: list[str], complaint: str) -> str:
     found = _find(checks.text(name, "a name"), known)
     if found is None:
-        hint = f": did you mean {nearest(str(name), known)!r}?" if known else ""
+        hint = suggestion(str(name), known)
         raise InvalidValueError(f"{complaint} {name!r}{hint}")
     return found
 

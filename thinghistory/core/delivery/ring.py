@@ -180,9 +180,9 @@ class Ring:
     def expire(self, before: int) -> None:
         """Drops the entries that end before that time."""
         if any(held.size.earliest_end < before for held in self.ranges):
-            held = self.count
+            count = self.count
             self.replace(part for held in self.ranges for part in held.since(before))
-            self.dropped += held - self.count
+            self.dropped += count - self.count
 
     def replace(self, ranges: Iterable[EntryRange]) -> None:
         self.ranges = deque(ranges)

@@ -20,12 +20,10 @@ _PART = rf"({_NUMBER}) ?({'|'.join(sorted(_UNITS, key=len, reverse=True))}) ?"
 
 
 def duration_ns(value: Duration, field: str, *, signed: bool = False) -> int:
-    if type(value) is int:
-        nanoseconds = value * SECOND
-    elif isinstance(value, str):
+    if isinstance(value, str):
         nanoseconds = _parse_duration(value.strip(), field)
     elif isinstance(value, timedelta):
-        nanoseconds = value // _MICROSECOND * 1000
+        nanoseconds = timedelta_ns(value)
     elif isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] not in ("Y", "M", "as"):
         return duration_ns(float(value / np.timedelta64(1, "s")), field, signed=signed)
     elif isinstance(value, bool | np.timedelta64) or not isinstance(

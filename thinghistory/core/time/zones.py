@@ -8,7 +8,7 @@ import numpy as np
 
 from thinghistory.core.columnar.arrays import Array
 from thinghistory.core.errors import InvalidValueError
-from thinghistory.core.messages import nearest
+from thinghistory.core.messages import suggestion
 from thinghistory.core.time.durations import timedelta_ns
 from thinghistory.core.time.instants import DAY, SECOND, to_datetime
 
@@ -27,8 +27,8 @@ def zone(name: str) -> tzinfo:
     try:
         return zoneinfo.ZoneInfo(name)
     except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
-        known = nearest(name, sorted(zoneinfo.available_timezones()))
-        raise InvalidValueError(f"unknown timezone {name!r:.60}: did you mean {known!r}?") from None
+        hint = suggestion(name, sorted(zoneinfo.available_timezones()))
+        raise InvalidValueError(f"unknown timezone {name!r:.60}{hint}") from None
 
 
 def offset_at(tz: tzinfo, time: int) -> int:

@@ -69,7 +69,7 @@ def _dump_totals(bundle: Bundle) -> Stored:
 def _load_totals(stored: Stored, kinds: Iterable[type[Totals]]) -> Bundle:
     """Returns the tables of those classes that are stored. A column that format 1 lacks is blank."""
     bundle = Bundle()
-    for kind in kinds:
+    for kind in dict.fromkeys(kinds):  # several aggregates may share one
         if columns := {own: stored[name] for own, name in kind.STORED_AS.items() if name in stored}:
             bundle.set(kind.from_columns(vars(kind.blank(len(stored["series"]))) | columns))
     return bundle

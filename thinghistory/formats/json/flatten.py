@@ -9,12 +9,12 @@ from thinghistory.core.messages import brief
 
 type Nested = dict[str, Any] | list[Any]
 
-_CONTAINERS = frozenset({dict, list})
+CONTAINERS = frozenset({dict, list})
 
 
 def flattened(fields: dict[str, Any]) -> dict[str, Any]:
     """Returns the values under their paths, such as `a/b/0`. Two different ones at a path are refused."""
-    if _CONTAINERS.isdisjoint(map(type, fields.values())):
+    if CONTAINERS.isdisjoint(map(type, fields.values())):
         return fields
     flat: dict[str, Any] = {}
     _add(flat, fields, "", MAX_DEPTH)
@@ -28,7 +28,7 @@ def _add(flat: dict[str, Any], nested: Nested, prefix: str, levels: int) -> None
         raise InvalidValueError(f"the name of a nested value is too long: {brief(prefix)}")
     for key, value in nested.items() if isinstance(nested, dict) else enumerate(nested):
         name = f"{prefix}{key}"
-        if type(value) in _CONTAINERS:
+        if type(value) in CONTAINERS:
             _add(flat, value, f"{name}/", levels - 1)
         elif (first := flat.setdefault(name, value)) is not value and repr(first) != repr(value):
             raise InvalidValueError(f"two fields that differ would both be named {brief(name)}; rename one")

@@ -10,7 +10,7 @@ from thinghistory.core.errors import InvalidValueError
 from thinghistory.formats.json import documents, uniform_lines
 from thinghistory.formats.json.decoder import Unreadable, Values
 from thinghistory.formats.json.documents import Record
-from thinghistory.formats.json.flatten import flattened
+from thinghistory.formats.json.flatten import CONTAINERS, flattened
 from thinghistory.formats.last_line import LastLine
 from thinghistory.formats.options import ReadOptions
 from thinghistory.formats.source import Source
@@ -28,7 +28,6 @@ Numbered = Iterator[tuple[int, Any]]  # values, each after its line or its count
 
 _SAMPLED = 500
 _CELLS_PER_CHUNK = 500_000
-_NESTED = frozenset({dict, list})
 _ENTRY_FIELDS = frozenset({"sequence", "end", "initial", "revised", "partial", "node", "values"})
 _STATE_FIELDS = frozenset({"entity_id", "state", "last_changed"})
 
@@ -89,7 +88,7 @@ def _inner_table(document: Record, sheet: str | None) -> list[Any] | None:
 
 
 def _holds_time(row: Any) -> bool:
-    return type(row) in _NESTED and any(is_time(str(cell)) for cell in _flat(row).values())
+    return type(row) in CONTAINERS and any(is_time(str(cell)) for cell in _flat(row).values())
 
 
 def _flat(row: Record | list[Any]) -> Record:
@@ -108,10 +107,10 @@ def _chunks(numbered: Numbered, values: Values | None, things: set[str]) -> Iter
         lines, records, broken = [], [], []
         names: Record = {}
         for line, value in numbered:
-            if type(value) not in _NESTED:
+            if type(value) not in CONTAINERS:
                 broken.append((line, value.cause if isinstance(value, Unreadable) else "it is not an object"))
                 continue
-            if type(value) is list or not _NESTED.isdisjoint(map(type, value.values())):
+            if type(value) is list or not CONTAINERS.isdisjoint(map(type, value.values())):
                 value = _flat(value)
             lines.append(line)
             records.append(value)

@@ -94,11 +94,12 @@ def _written_ns(stamp: str, zone: tzinfo | None, now_ns: int) -> int:
         time = datetime.fromisoformat(stamp.upper())
     except ValueError:
         raise InvalidValueError(f"{stamp!r:.40} is not an ISO 8601 time") from None
-    if time.tzinfo:
-        return parse_iso(stamp, "the time", None)
-    if zone is None:
+    if not (time.tzinfo or zone):
         raise InvalidValueError(f"{stamp!r:.40} has no offset: name its zone in the setting timezone")
+    as_written = parse_iso(stamp, "the time", UTC)
+    if time.tzinfo:
+        return as_written
     # When the clocks go back, an hour comes twice.
     offsets = (time.replace(tzinfo=zone, fold=fold).utcoffset() for fold in (0, 1))
-    readings = (parse_iso(stamp, "the time", UTC) - timedelta_ns(offset) for offset in offsets)
+    readings = (as_written - timedelta_ns(offset) for offset in offsets)
     return min(readings, key=lambda reading: abs(reading - now_ns))
