@@ -45,10 +45,10 @@ class Floats:
 
 @attrs.frozen(slots=False, kw_only=True)
 class InputTable:
-    """`read` starts from the first row at each call.
+    """A file's rows as named columns, which can be read any number of times.
 
-    `read_floats` is the same but quicker, as it may give the columns that it is told as floats rather than as
-    text.
+    `read` starts from the first row at each call. `read_floats` is the same but quicker, as it may give the
+    columns that it is told as floats rather than as text.
 
     `units` is the text between the header and the data, by column. `preamble` holds the filled cells of each
     row above the data, which a logger that restarts writes again. `index` names a column of row labels.

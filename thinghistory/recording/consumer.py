@@ -75,7 +75,7 @@ class Consumer:
         clear: bool = False,
         after: int | None = None,
     ) -> HistoryBatch:
-        """Does `get_thing_history` for asyncio, with no thread. A cancelled call takes no entries."""
+        """Does `get_thing_history` for asyncio. It waits with no thread, and if cancelled takes nothing."""
         self._refuse_mirrored()
         return await Poll(self._engine, self.token, (max_count, min_count), timeout, clear, after).run_async()
 

@@ -22,7 +22,7 @@ class Pump:
     After a batch smaller than `max_count` it rests for `linger` seconds, so that a trickle is sent in few
     batches. `tend` is called before each read, and returns the seconds after which it wants to be called
     again, or None. `take(cancel)` replaces the read, for other rules of when a batch is complete: it
-    returns the next entries in order, and returns up waiting once `cancel` is set.
+    returns the next entries in order, and stops waiting once `cancel` is set.
     """
 
     def __init__(

@@ -32,7 +32,7 @@ def sections(blocks: Iterator[TextBlock], names: list[str]) -> Iterator[tuple[li
 
 
 def by_field(table: InputTable, options: ReadOptions) -> InputTable:
-    """Yields `table` with a column for each `_field` and the series key as `thing`, if it is an export."""
+    """Returns an export with a column for each `_field` and the series key as `thing`; others as is."""
     if not table.first.columns.keys() >= _NEEDED:
         return table
     kept = [table.column(name, "--thing-column") for name in options.thing_column]

@@ -52,10 +52,10 @@ class Connection(HttpToolsProtocol):
 
 
 class _Parser(HttpRequestParser):
-    """Java's client and `curl --http2` offer an upgrade to HTTP/2.
+    """Parses a request that offers an upgrade to HTTP/2 again, without the offer.
 
-    httptools skips the body of such a request, so a write would succeed with nothing recorded. It is parsed
-    again, without the offer.
+    Java's client and `curl --http2` make that offer. httptools skips the body of such a request, so a write
+    would succeed with nothing recorded.
     """
 
     def __init__(self, connection: Connection) -> None:

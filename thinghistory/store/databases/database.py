@@ -41,7 +41,7 @@ class Field(ABC):
 
     @abstractmethod
     def is_a(self, kind: str) -> Sql:
-        """Returns whether it is a "string", "number", "boolean" or "null". May be NULL if it is missing."""
+        """Returns SQL for whether it is a "string", "number", "boolean" or "null"; maybe NULL if missing."""
 
     @abstractmethod
     def operands(self, value: str | float) -> tuple[Sql, Sql]:

@@ -65,7 +65,7 @@ class Plan:
         self.slots = [self._slots_for(column) for column in definition.columns if column.type != "table"]
 
     def within(self, table: FromClause) -> Sql:
-        """Returns whether an event of `table` counts, and is in its history's scope."""
+        """Returns SQL for whether an event of `table` counts, and is in its history's scope."""
         inside = within(table, self._top, from_start=self._definition.event_filter is not None)
         if self._only_chosen:
             inside &= sa.exists().where(chosen.c.id == table.c.id).correlate(table)

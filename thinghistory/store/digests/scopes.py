@@ -50,7 +50,7 @@ def set_scopes(database: Database, connection: Connection, given: Sequence[Scope
 
 
 def within(table: FromClause, top: int, *, from_start: bool) -> Sql:
-    """Returns whether an event of `table` is in its history's scope, with an id up to `top`."""
+    """Returns SQL for whether an event of `table` is in its history's scope, with an id up to `top`."""
     # Adding 0 keeps the database on the index by place, which holds the id as well.
     change = table.c.id + sa.literal_column("0")
     terms = [

@@ -53,7 +53,7 @@ class Mirror:
         self._ids: dict[str, str] = {}  # each thing's history, by its public id
 
     def open(self) -> None:
-        """Reopens the token's histories, and returns them this registration's limits and replicas."""
+        """Reopens the token's histories, and gives them this registration's limits and replicas."""
         differs = or_(*(histories.c[name].is_distinct_from(value) for name, value in self._settings.items()))
         with self._database.write() as connection:
             if self._store_options.update_table_name:
