@@ -118,7 +118,8 @@ def test_std_is_right_for_a_large_mean_and_small_noise(recorder):
         ([(0, 10), (0, 20), (30, None)], None, 20),
     ],
 )
-def test_time_avg(recorder, pairs, max_hold, expected):
+def test_time_avg(recorder, clock, pairs, max_hold, expected):
+    clock.advance(60)
     put(recorder, *pairs)
     assert (
         recorder.read("a", minutes("time_avg", max_hold=max_hold), start=0)[0].values["x.TimeAvg"] == expected
@@ -168,6 +169,7 @@ def test_the_value_carried_into_a_window_survives_eviction_and_a_restart(tmp_pat
         recorder.thing("b").extend(np.arange(10**5), {"y": np.random.default_rng(1).random(10**5)})
     with Recorder(tmp_path, clock=clock) as recorder:
         assert not recorder.read("a")
+        clock.advance(120)
         put(recorder, (90, 104))
         recorder.close_windows()
         assert polled(recorder.consumer("energy"))[1] == (60, {"x": 104, "x.TimeAvg": 102, "x.Increase": 4})
@@ -180,7 +182,7 @@ def evict(recorder):
 
 
 def test_a_straggler_corrects_an_open_window_whose_start_was_evicted():
-    with Recorder(clock=ManualClock(0), history_limit=50_000) as recorder:
+    with Recorder(clock=ManualClock(60), history_limit=50_000) as recorder:
         consumer = recorder.register("a", minutes("time_avg", "increase"))
         put(recorder, (0, 100), (10, 110))
         evict(recorder)
@@ -247,7 +249,10 @@ def test_decades_start_at_local_new_year(recorder):
 
 
 @pytest.mark.parametrize(("second", "mean"), [(-8e9, 4 - 3 / 17), (8e9 - 1e9, 1 + 3 / 17)])
-def test_a_time_avg_over_more_years_than_int64_holds(recorder, second, mean):
+def test_a_time_avg_over_more_years_than_int64_holds(recorder, clock, second, mean):
+    clock.step(3e9)
+    clock.step(3e9)
+    clock.step(2e9)
     recorder.thing("a").extend([-9e9 + 1, second], {"x": [1, 4]})
     [entry] = recorder.read("a", minutes("time_avg", sampling_window=0), end=8e9)
     assert entry.values["x.TimeAvg"] == pytest.approx(mean)

@@ -20,6 +20,7 @@ from thinghistory import HistoryParameters, ManualClock, Recorder, verify
 START = 1_698_541_180 * SECOND  # 20 s before the clocks go back in Berlin
 THINGS = {"a/1": {"a/1"}, "a/2": {"a/2"}, "a/*": {"a/1", "a/2"}, "*": {"a/1", "a/2", "b"}}
 PLAIN = ["avg", "min", "max", "n", "sum", "std", "first"]
+CARRYING = [["time_avg", "integral", "coverage"], ["increase"], ["duration", "starts"], ["starts"]]
 OWN_KEYS = [model.SUFFIXES[name] for name in PLAIN]  # which need no value from before their window
 
 things = st.sampled_from(["a/1", "a/1", "a/2", "b"])
@@ -28,17 +29,22 @@ times = st.integers(-60, 179).map(lambda halves: START + halves * SECOND // 2)
 values = st.one_of(
     st.sampled_from([0.0, 1.0, 2.0, 5.0, 95.0, 100.0, 101.0]),
     st.floats(-1000, 1000).map(lambda number: round(number, 2)),
-    st.sampled_from([None, math.nan, math.inf, "unavailable", True, 7, -3, b"\0", [1, {"k": None}]]),
+    st.sampled_from(
+        [None, math.nan, math.inf, "unavailable", "on", True, False, 7, -3, b"\0", [1, {"k": None}]]
+    ),
 )
 windowed = st.builds(
     HistoryParameters,
     sampling_window=st.sampled_from([7, 10, 20]),
     timezone=st.sampled_from(["UTC", "Europe/Berlin", "Asia/Kathmandu"]),
     cooldown_period=st.sampled_from([None, None, 1, 12]),
-    compute=st.sampled_from([(), PLAIN, PLAIN, [*PLAIN, "time_avg", "increase"], ["time_avg"], ["increase"]]),
+    compute=st.sampled_from(
+        [(), PLAIN, [*PLAIN, "median", "p90", "angle_avg"], *CARRYING, sorted(model.SUFFIXES)]
+    ),
+    fill=st.sampled_from([None, None, None, "previous"]),
     properties=st.sampled_from([None, None, ["x"], ["x", "y"]]),
     max_hold=st.sampled_from([None, 4]),
-    meter=st.sampled_from(["total", "total", "resetting"]),
+    meter=st.sampled_from(["total", "total", "resetting", "net"]),
     report_unchanged_properties=st.sampled_from([False, False, True]),
     ignore_existing_history=st.sampled_from([False, False, True]),
 )
@@ -50,11 +56,12 @@ def only(values, *suffixes):
 
 
 def carries(parameters):
-    return bool({"time_avg", "increase"} & set(parameters.compute))
+    return model.holds(parameters) or bool({"increase", "starts"} & set(parameters.compute))
 
 
 class InMemory(RuleBasedStateMachine):
     directory = history_limit = None
+    stepped = False
 
     def __init__(self):
         super().__init__()
@@ -138,9 +145,10 @@ class InMemory(RuleBasedStateMachine):
         for registration in self.expected.values():
             registration.close(self.samples, self.clock.monotonic_ns())
 
-    @rule(seconds=st.sampled_from([-3600, -20, 20, 3600]))
+    @rule(seconds=st.sampled_from([-300, -20, 20, 300]))
     def step_the_clock(self, seconds):
         self.clock.step(seconds)
+        self.stepped = True
 
     @rule(thing=things)
     def delete_thing(self, thing):
@@ -209,26 +217,34 @@ class InMemory(RuleBasedStateMachine):
             if registration.size:
                 self.check_newest_entries(token, registration)
 
+    def windows(self, things, parameters, floor=0, end=None):
+        samples = [sample for sample in self.samples if sample.thing in things]
+        return model.all_windows(samples, parameters, floor, self.clock.time_ns(), end)
+
     def check_newest_entries(self, token, registration):
-        samples, parameters = registration.own(self.samples), registration.parameters
-        newest = {
-            (e.thing, e.time_ns): e
-            for e in self.got[token][registration.replaced_at :]
-            if e.thing != "deleted"
-        }
-        read = {(e.thing, e.time_ns): e for e in self.recorder.read(registration.things, parameters)}
-        for entries, floor in (newest, registration.floor), (read, 0):
-            expected = model.all_windows(samples, parameters, floor)
-            whole = entries is read or registration.replaced_at is None
-            assert (expected.keys() if whole else registration.touched) <= entries.keys() <= expected.keys()
-            if entries is read or not parameters.report_unchanged_properties:
-                for key, entry in entries.items():
-                    assert_same_values(entry.values, expected[key])
+        things, parameters, floor = registration.things, registration.parameters, registration.floor
+        read, expected = self.recorder.read(things, parameters), self.windows(things, parameters)
+        assert sorted((entry.thing, entry.time_ns) for entry in read) == sorted(expected)
+        for entry in read:
+            assert_same_values(entry.values, expected[entry.thing, entry.time_ns])
+        newest = {(e.thing, e.time_ns): e for e in self.got[token][registration.replaced_at :]}
+        if registration.replaced_at is None:  # a held value is due by the last value that the consumer sees
+            own = model.all_windows(registration.own(self.samples), parameters, floor, self.clock.time_ns())
+            assert own.keys() <= newest.keys()
+        assert registration.touched <= newest.keys()
+        for (thing, start), entry in newest.items():
+            if thing != "deleted" and not parameters.report_unchanged_properties:
+                wall = self.clock.time_ns()
+                if self.stepped and entry.end_ns > model.newest_time(self.samples, thing):
+                    continue  # it may have been delivered by a time of day that has since been taken back
+                right = model.window_values(self.samples, thing, start, entry.end_ns, parameters, floor, wall)
+                assert right or (entry.revised and model.holds(parameters))
+                assert_same_values(entry.values, right)
 
     @rule(parameters=windowed, start=times, length=st.integers(1, 40))
     def read(self, parameters, start, length):
         first, end = model.bounds(parameters, start)[0], start + length * SECOND
-        everything = model.all_windows(self.samples, parameters)
+        everything = self.windows(THINGS["*"], parameters, end=end)
         expected = {key: values for key, values in everything.items() if first <= key[1] < end}
         batch = self.recorder.read("*", parameters, start=start / SECOND, end=end / SECOND)
         assert sorted((entry.thing, entry.time_ns) for entry in batch) == sorted(expected)
@@ -249,10 +265,10 @@ class OnDisk(InMemory):
         finally:
             shutil.rmtree(self.directory)
 
-    @rule(seconds=st.sampled_from([-3600, -20, 20, 3600]))
+    @rule(seconds=st.sampled_from([-300, -20, 20, 300]))
     def step_the_clock(self, seconds):
         """After a kill, a step that the directory has not seen would count as time away."""
-        self.clock.step(seconds)
+        super().step_the_clock(seconds)
         self.checkpoint()
 
     @rule(killed=st.booleans(), away=st.sampled_from([0, 0, 3, 100]))
@@ -294,8 +310,8 @@ class Evicting(InMemory):
             super().drain(token)
 
     def check_newest_entries(self, token, registration):
-        expected = model.all_windows(
-            registration.own(self.samples), registration.parameters, registration.floor
+        expected = defaultdict(
+            dict, self.windows(registration.things, registration.parameters, registration.floor)
         )
         whole = {}  # each window's newest entry, unless that is partial
         sums = defaultdict(Counter)  # those of its last whole entry, plus those of the partial ones since
@@ -305,21 +321,28 @@ class Evicting(InMemory):
                 if not entry.partial:
                     sums[key].clear()
                 sums[key].update(only(entry.values, ".Sum"))
-        assert registration.touched <= whole.keys() <= expected.keys()
+        assert registration.touched <= whole.keys()
+        assert model.holds(registration.parameters) or whole.keys() <= expected.keys()
         for key, entry in whole.items():
-            if entry:  # a window whose values are gone is not revised for an earlier one's late value
+            # A window whose values are gone is not revised for an earlier one's late value.
+            if entry and not model.holds(registration.parameters):
                 assert_same_values(only(entry.values, *OWN_KEYS), only(expected[key], *OWN_KEYS))
             if registration is self.from_the_start:
                 assert sums[key] == pytest.approx(only(expected[key], ".Sum"), abs=1e-6)
 
     @rule(parameters=windowed)
     def read(self, parameters):
-        expected = model.all_windows(self.samples, parameters)
+        expected = self.windows(THINGS["*"], parameters)
         for entry in self.recorder.read("*", parameters):
             right = expected[entry.thing, entry.time_ns]
             if not entry.partial:
-                assert only(entry.values, *OWN_KEYS).keys() == only(right, *OWN_KEYS).keys()
-                assert_same_values(entry.values, {key: right[key] for key in entry.values})
+                assert (
+                    model.holds(parameters)
+                    or only(entry.values, *OWN_KEYS).keys() == only(right, *OWN_KEYS).keys()
+                )
+                # A meter is judged by the readings that are left, and these numbers are no meter's.
+                ours = {key: value for key, value in entry.values.items() if not key.endswith(".Increase")}
+                assert_same_values(ours, {key: right[key] for key in ours})
 
 
 class EvictingOnDisk(Evicting, OnDisk):

@@ -213,8 +213,10 @@ def test_after_eviction_a_late_value_is_partial_and_open_totals_stay(tmp_path, o
         recorder.close_windows()
         assert polled(short)[1] == (0, {"x": 7, "x.N": 1}, "partial")
         assert polled(long) == [(0, {"x": 3, "x.N": 4})]
+        clock.advance(600)
         assert seen(recorder.read("a", minutes("time_avg", report_unchanged_properties=True))) == [
             (0, {"x": 7, "mode": "kept"}, "partial"),
+            *((start, {"x": 7, "x.TimeAvg": 7, "mode": "kept"}) for start in range(60, 600, 60)),
             (600, {"x": 3, "x.TimeAvg": 5, "mode": "kept"}),
         ]
 

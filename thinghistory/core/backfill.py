@@ -7,12 +7,11 @@ import attrs
 import numpy as np
 
 from thinghistory.core.aggregates.cells import Cells
-from thinghistory.core.columnar.arrays import Array, endings, find
+from thinghistory.core.columnar.arrays import Array, distinct, endings
 from thinghistory.core.columnar.samples import Samples
-from thinghistory.core.columnar.table import Bundle
 from thinghistory.core.delivery.feed import FeedState
 from thinghistory.core.delivery.update_feed import UpdateState
-from thinghistory.core.delivery.window_feed import Carries, MinOrders, WindowFeed, WindowState
+from thinghistory.core.delivery.window_feed import MinOrders, WindowFeed, WindowState
 from thinghistory.core.entries.entries import NO_ENTRIES, Entries, from_samples
 from thinghistory.core.entries.query import update_entries, window_entries
 from thinghistory.core.entries.unchanged import changed
@@ -22,9 +21,12 @@ from thinghistory.core.history.view import HistoryView
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.registry import Registration
 from thinghistory.core.state import State
-from thinghistory.core.time.instants import EARLIEST, LATEST
-from thinghistory.core.time.spans import Spans, SpanSet
-from thinghistory.core.windows.past import cells_in, clusters, final_carry
+from thinghistory.core.time.instants import EARLIEST, LATEST, LIMIT
+from thinghistory.core.time.spans import Spans, SpanSet, clusters
+from thinghistory.core.windows.carries import Carries
+from thinghistory.core.windows.held import can_hold, spans_after, with_held
+from thinghistory.core.windows.owed import OwedState
+from thinghistory.core.windows.past import cells_in
 from thinghistory.core.windows.recipe import SHOWS_VALUE, Recipe
 from thinghistory.core.windows.timers import INITIAL, PARTIAL, REVISED, Timers, windows_of
 
@@ -48,6 +50,8 @@ class Backfill:
         self._series = self._selected(self._things)
         self._current = state.current.of(self._series)
         self._history, self._next_order = state.history, state.next_order
+        present = state.view(now, wall).present
+        self._present = present.snapshot() if self._recipe.holds else present
         self._min_orders = np.zeros(len(state.catalog.thing_names), np.int64)
         self._walls = np.full(len(self._min_orders), wall)  # the time by each thing's own clock
         self._delivered, self._foreign = SpanSet(), Spans.blank()
@@ -55,13 +59,16 @@ class Backfill:
         self._skipped: list[Spans] = []
         self._last = Samples.blank()  # for `changes_only`
         self._open: list[Cells] = []
+        self._owed: list[Spans] = []
+        self._held_from = np.full(len(self._min_orders), LATEST)  # by thing: where its owed windows may start
 
     def _selected(self, things: Array) -> Array:
         return self._recipe.selected(self._catalog, things.tolist())
 
     @property
     def _view(self) -> HistoryView:
-        return HistoryView(self._history, self._catalog, self._min_orders if self._min_orders.any() else None)
+        min_orders = self._min_orders if self._min_orders.any() else None
+        return HistoryView(self._history, self._catalog, self._present, min_orders)
 
     def entries(self, replaced: Registration | None) -> Iterator[Entries]:
         new_things, first = self._things, list[Entries]()
@@ -98,7 +105,12 @@ class Backfill:
 
     def _past_windows(self, series: Array) -> Iterator[Entries]:
         view, recipe = self._view, self._recipe
-        for cells in cells_in(view, recipe, series, EARLIEST, LATEST):
+        tables = cells_in(view, recipe, series, EARLIEST, LATEST)
+        if recipe.holds:
+            end = int(recipe.grid.start_of(np.array([self._wall - recipe.cooldown]))[0])
+            self._held_from[self._catalog.series.thing[series]] = end
+            tables = with_held(tables, series, EARLIEST, np.full(len(self._walls), end), recipe, view)
+        for cells in tables:
             past = recipe.grid.end_of(cells.start) <= self._wall - recipe.cooldown
             self._open.append(cells[~past])
             if past.any():
@@ -127,8 +139,12 @@ class Backfill:
         if rebounded:
             clashes = ~stays | self._delivered.overlap(self._whole_windows(timers))
             stays &= ~np.isin(timers.thing, timers.thing[clashes])
-        yield feed.entries_for(timers[~stays], self._state.view, self._state.current)
+        yield feed.entries_for(timers[~stays], self._state.view(self._now, self._wall), self._state.current)
         self._delivered.add(timers[~stays & np.isin(timers.thing, kept)])
+        if self._recipe.holds and parameters.sampling_window:
+            self._held_from[kept] = self._delivered.last_end(kept)
+            owed = Spans.concat([(saved := feed.owed.save()).over, saved.coming])
+            self._owed.append(owed[np.isin(owed.thing, kept)])
         self._foreign = (self._delivered if rebounded else feed.foreign).spans(kept)
         if parameters.sampling_window:
             newest = timers[endings(timers.thing) & np.isin(timers.thing, kept)]
@@ -175,7 +191,25 @@ class Backfill:
         cells, min_orders = Cells.concat(self._open), MinOrders(self._things, self._min_orders[self._things])
         delivered = Spans.concat([*self._skipped, self._delivered.spans(self._things)])
         timers = self._timers(cells) if len(cells) else Timers.blank()
-        return WindowState(timers, cells, delivered, min_orders, self._carries(), self._foreign)
+        carries = self._carries()
+        owed = self._first_owed(carries.series, cells, timers) if self._recipe.holds else OwedState()
+        return WindowState(timers, cells, delivered, min_orders, carries, self._foreign, owed)
+
+    def _first_owed(self, series: Array, cells: Cells, timers: Timers) -> OwedState:
+        """Owes the windows that values hold through after those that have been delivered."""
+        grid, things = self._recipe.grid, self._catalog.series.thing
+        start = np.clip(self._held_from[things[series]], -LIMIT, LIMIT)
+        found = [Samples.of(cells)]
+        for time in distinct(start).tolist():
+            found.append(self._view.before(series[start == time], time).latest())
+            found.append(self._view.before(series[start == time], LATEST).latest())
+        samples = Samples.concat(found).by_series()
+        spans = spans_after(samples, self._recipe, things)[can_hold(samples)]
+        spans = Spans.concat(
+            [attrs.evolve(spans, start=np.maximum(spans.start, self._held_from[spans.thing])), *self._owed]
+        )
+        spans.start = grid.start_of(spans.start)
+        return OwedState.on_time(spans.minus(timers), self._wall - self._now)
 
     def _timers(self, cells: Cells) -> Timers:
         """Gives each open window the time that is left by its thing's clock, but no more than its length."""
@@ -187,15 +221,12 @@ class Backfill:
         return Timers(windows.thing, windows.start, windows.end, deadline, np.full(len(windows), -1), flags)
 
     def _carries(self) -> Carries:
-        if not self._recipe.carrying:
+        if not self._recipe.in_order:
             return Carries.blank()
         series = self._series[self._min_orders[self._catalog.series.thing[self._series]] < self._next_order]
-        last, latest = self._view.before(series, LATEST).latest(), np.full(len(series), EARLIEST)
-        latest[find(series, last.series)] = last.time
-        states = (final_carry(self._view, each, self._recipe, series) for each in self._recipe.carrying)
-        return Carries(series, latest, Bundle(*states))
+        return Carries.from_history(self._view, self._recipe, series)
 
-    def caught_up(self, seed: FeedState, things: Array, now: int) -> tuple[Entries, FeedState]:
+    def caught_up(self, seed: FeedState, things: Array, now: int, wall: int) -> tuple[Entries, FeedState]:
         """Runs what has been recorded since the start through a feed, as if the registration had been there.
 
         Returns the entries that closed, and the seed for the `things` that exist by `now`.
@@ -207,16 +238,15 @@ class Backfill:
         feed.new_series += np.union1d(series, self._series).tolist()
         feed.restore(seed)
         feed.leave(np.setdiff1d(self._things, things), np.setdiff1d(self._series, series))
-        since = HistoryView(
-            state.history, state.catalog, np.full(len(state.catalog.thing_names), self._next_order)
-        )
+        view = state.view(now, wall)
+        since = attrs.evolve(view, min_orders=np.full(len(state.catalog.thing_names), self._next_order))
         parts, seen = state.history.parts, set(self._history.parts)
         for count, part in enumerate(parts, 1):
             if part not in seen:
                 then = SampleHistory(parts[:count], (), state.history.losses)
-                feed.absorb(since.blocks_in(part, series), now, HistoryView(then, state.catalog))
+                feed.absorb(since.blocks_in(part, series), attrs.evolve(view, history=then))
         if feed.deadline > now:
             return NO_ENTRIES, feed.save()
-        which, closed = feed.due(now, state.view, state.current)
-        feed.closed(which)
+        which, closed = feed.due(now, view, state.current)
+        feed.closed(which, closed.rows, view.present)
         return closed, feed.save()

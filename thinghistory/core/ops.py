@@ -16,6 +16,7 @@ from thinghistory.core.history.block import Block
 from thinghistory.core.history.losses import Losses
 from thinghistory.core.history.parts import Part
 from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.time.instants import LIMIT
 from thinghistory.core.time.spans import Spans
 
 
@@ -56,6 +57,8 @@ class Close:
     which: Table  # the windows or the updates
     entries: Entries
     deliveries: list[tuple[str, int, int, int]]
+    now: int = 0
+    wall: int = LIMIT  # in earlier releases, values held to the end of each window that closed
 
 
 @attrs.frozen(eq=False)

@@ -9,6 +9,7 @@ from typing import Any, Self
 import attrs
 
 from thinghistory.core import aggregates, checks
+from thinghistory.core.aggregates.increase import METERS
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.messages import brief
 from thinghistory.core.time.durations import Duration, duration_ns
@@ -127,7 +128,8 @@ class HistoryParameters(_Settings):
     timezone: Any = checks.setting(_zone_name, "UTC")
     window_offset: Any = checks.setting(_duration, 0)
     max_hold: Any = checks.setting(_limit, None)
-    meter: str = checks.setting(partial(checks.one_of, known=("total", "resetting")), "total")
+    meter: str = checks.setting(partial(checks.one_of, known=METERS), "total")
+    fill: str | None = checks.setting(partial(checks.one_of, known=("previous",)), None)
     max_count: int = checks.setting(checks.count, 0)
     max_age: Any = checks.setting(_duration, 0)
     max_bytes: int = checks.setting(checks.count, 0)

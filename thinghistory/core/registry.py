@@ -16,6 +16,7 @@ from thinghistory.core.delivery.window_feed import WindowFeed
 from thinghistory.core.entries.entries import Entries
 from thinghistory.core.errors import UnknownTokenError
 from thinghistory.core.globs import PatternIndex
+from thinghistory.core.history.present import Present
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.time.durations import timedelta_ns
 from thinghistory.core.windows.recipe import Recipe, computing_part
@@ -175,7 +176,7 @@ class Registry:
         for thing in things:
             del feed.audience[thing]
 
-    def route(self, feed: Feed, which: Table, entries: Entries) -> ops.Close:
+    def route(self, feed: Feed, which: Table, entries: Entries, present: Present) -> ops.Close:
         """Builds the `Close` for these entries. Rings that get all of them share one copy."""
         by_thing = stable_order(entries.rows.thing)
         edges = edges_of(changes(things := entries.rows.thing[by_thing])).tolist()
@@ -195,12 +196,12 @@ class Registry:
             picks.append(rows[0] if len(rows) == 1 else np.sort(np.concatenate(rows)))
             deliveries.append((token, first, used, len(picks[-1])))
             used += len(picks[-1])
-        copied = len(picks) > shared
-        return ops.Close(feed.id, which, entries[np.concatenate(picks)] if copied else entries, deliveries)
+        entries = entries[np.concatenate(picks)] if len(picks) > shared else entries
+        return ops.Close(feed.id, which, entries, deliveries, present.now, present.wall)
 
-    def close(self, op: ops.Close) -> None:
+    def close(self, op: ops.Close, present: Present) -> None:
         if op.feed in self.feeds:
-            self.feeds[op.feed].closed(op.which)
+            self.feeds[op.feed].closed(op.which, op.entries.rows, present)
         self.late += int(np.count_nonzero(op.entries.rows.flags))
         for token, first, row, count in op.deliveries:
             if registration := self.registrations.get(token):

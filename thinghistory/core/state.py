@@ -15,6 +15,7 @@ from thinghistory.core.delivery.window_feed import WindowFeed
 from thinghistory.core.history.block import Block
 from thinghistory.core.history.current import Current, CurrentSamples
 from thinghistory.core.history.history import SampleHistory
+from thinghistory.core.history.present import Present
 from thinghistory.core.history.view import HistoryView
 from thinghistory.core.idempotency import UsedKeys
 from thinghistory.core.ingest import records
@@ -49,9 +50,8 @@ class State:
     def history(self) -> SampleHistory:
         return self._history
 
-    @property
-    def view(self) -> HistoryView:
-        return HistoryView(self._history, self.catalog)
+    def view(self, now: int, wall: int) -> HistoryView:
+        return HistoryView(self._history, self.catalog, Present(now, wall, self.current, self.catalog))
 
     def existing(self, patterns: Sequence[str]) -> Array:
         """Returns the things that match and have a value."""
@@ -68,7 +68,7 @@ class State:
                 known = [block for block in op.blocks if block.series.max() < self.catalog.series_count]
                 self._absorb(known, op)
             case ops.Close():
-                self.registry.close(op)
+                self.registry.close(op, self.view(op.now, op.wall).present)
             case ops.Positions():
                 self._move(op)
             case Define():
@@ -112,8 +112,9 @@ class State:
             self.samples += sum(block.bits.size for block in blocks)
             self.current.absorb(blocks, wall)
             self._history = self._history.plus(blocks, self.largest_merge)
+            view = self.view(op.now, op.wall)
             for feed in self.registry.feeds.values():
-                feed.absorb(blocks, op.now, self.view)
+                feed.absorb(blocks, view)
 
     def _move(self, op: ops.Positions) -> None:
         if registration := self.registry.registrations.get(op.token):
@@ -136,7 +137,7 @@ class State:
                 self.registry.unregister(registration.token)
         for feed in self.registry.feeds.values():
             if isinstance(feed, WindowFeed):
-                feed.resume(op.now, op.skipped)
+                feed.resume(op.now, op.wall, op.skipped)
 
     def save(self) -> SavedState:
         """Returns a snapshot of all but the history, the idempotency keys and the rings' entries."""

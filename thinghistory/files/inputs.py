@@ -7,13 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import Self
 
+from thinghistory.core.aggregates import property_of
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.globs import matches
 from thinghistory.core.ingest.rows import Rows
 from thinghistory.core.messages import nearest
 from thinghistory.files.report import Report
 from thinghistory.formats.options import ReadOptions
-from thinghistory.formats.output.writing import property_of
 from thinghistory.formats.prefetch import prefetched
 from thinghistory.formats.reading import read_file
 from thinghistory.formats.source import path_of

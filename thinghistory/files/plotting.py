@@ -18,7 +18,7 @@ from thinghistory.core.time.durations import timedelta_ns
 from thinghistory.core.time.grids import Months
 from thinghistory.core.time.zones import zone
 from thinghistory.files.extent import Scannable
-from thinghistory.formats.output.writing import pieces, property_of
+from thinghistory.formats.output.writing import pieces
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,7 +52,7 @@ def figure(history: Scannable, parameters: HistoryParameters, note: Callable[[st
         parameters,
         sampling_window=_window(history, parameters.sampling_window),
         compute=[aggregate, "min", "max"],
-        properties=parameters.properties and list(map(property_of, parameters.properties)),
+        properties=parameters.properties and list(map(aggregates.property_of, parameters.properties)),
     )
     traces = _traces(history, parameters, aggregates.named(aggregate).suffix, note)
     if not traces:

@@ -213,7 +213,10 @@ class Recorder:
         if low > high:
             raise InvalidValueError(f"start must not be after end: {start} is after {end}")
         with self._engine.read() as state:
-            view, series = state.view, recipe.selected(state.catalog, state.catalog.matching(patterns))
+            view = state.view(self._engine.now(), self.clock.time_ns())
+            series = recipe.selected(state.catalog, state.catalog.matching(patterns))
+            if recipe.holds:
+                view.present.snapshot()
 
         def batches() -> Iterator[HistoryBatch]:
             count, tz = 0, zone(recipe.parameters.timezone)

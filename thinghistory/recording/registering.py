@@ -32,6 +32,8 @@ def resolved(parameters: HistoryParameters, *, named: bool, has_directory: bool)
     """Returns the parameters with `persistent` decided, or raises if they cannot be registered."""
     if not parameters.sampling_window and Recipe(parameters).aggregates:
         raise InvalidValueError("compute, and a computed key in properties, need a sampling_window")
+    if parameters.fill and not parameters.sampling_window:
+        raise InvalidValueError("needs a sampling_window", "fill")
     if parameters.persistent and not has_directory:
         raise InvalidValueError("persistent=True needs a recorder with a directory")
     if parameters.persistent is None:
@@ -77,7 +79,7 @@ def register(
     with engine.write() as (state, commit):
         if token not in state.registry.registrations:
             existing = state.existing(things)
-            later, seed = backfill.caught_up(seed, existing, engine.now())
+            later, seed = backfill.caught_up(seed, existing, engine.now(), engine.clock.time_ns())
             feed, seed = state.registry.feed_for(parameters, existing, seed)
             return add(commit, None, feed=feed, seed=seed, entries=entries + engine.keep([later]))
     return register(engine, token, things, parameters, replace, prepare)  # another thread was quicker

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 import attrs
 import numpy as np
 
-from thinghistory.core.aggregates.aggregate import HUGE, Aggregate, Reduction, Rules, Totals
+from thinghistory.core.aggregates.aggregate import HUGE, Aggregate, Context, Reduction, Totals
 from thinghistory.core.aggregates.cells import Cells, Repeats
 from thinghistory.core.columnar import values
 from thinghistory.core.columnar.arrays import Array, sizes_of
@@ -46,7 +46,7 @@ def if_numbers(cells: Cells, result: Array, otherwise: Array | float = np.nan) -
     return result if n.all() else np.where(n > 0, result, otherwise)
 
 
-class _Basic(Aggregate[Statistics]):
+class FromStatistics(Aggregate[Statistics]):
     totals = Statistics
 
     def reduce(self, reduction: Reduction) -> Statistics:
@@ -73,38 +73,38 @@ class _Basic(Aggregate[Statistics]):
         )
 
 
-class Avg(_Basic):
+class Avg(FromStatistics):
     name, suffix = "avg", ".Avg"
 
-    def finish(self, cells: Cells, rules: Rules) -> Array:
+    def finish(self, cells: Cells, context: Context) -> Array:
         return cells.totals.get(Statistics).mean()
 
 
-class Min(_Basic):
+class Min(FromStatistics):
     name, suffix = "min", ".Min"
 
-    def finish(self, cells: Cells, rules: Rules) -> Array:
+    def finish(self, cells: Cells, context: Context) -> Array:
         return cells.totals.get(Statistics).min
 
 
-class Max(_Basic):
+class Max(FromStatistics):
     name, suffix = "max", ".Max"
 
-    def finish(self, cells: Cells, rules: Rules) -> Array:
+    def finish(self, cells: Cells, context: Context) -> Array:
         return cells.totals.get(Statistics).max
 
 
-class N(_Basic):
+class N(FromStatistics):
     name, suffix = "n", ".N"
 
-    def finish(self, cells: Cells, rules: Rules) -> Array:
+    def finish(self, cells: Cells, context: Context) -> Array:
         own = cells.totals.get(Statistics)
         return if_numbers(cells, own.n, own.texts)
 
 
-class Sum(_Basic):
+class Sum(FromStatistics):
     name, suffix = "sum", ".Sum"
 
-    def finish(self, cells: Cells, rules: Rules) -> Array:
+    def finish(self, cells: Cells, context: Context) -> Array:
         own = cells.totals.get(Statistics)
         return if_numbers(cells, own.sum + own.huge_sum * _SCALE)

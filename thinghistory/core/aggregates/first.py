@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 import attrs
 import numpy as np
 
-from thinghistory.core.aggregates.aggregate import Aggregate, Reduction, Rules, Totals
+from thinghistory.core.aggregates.aggregate import Aggregate, Context, Reduction, Totals
 from thinghistory.core.aggregates.basic import Statistics, if_numbers
 from thinghistory.core.aggregates.cells import Cells, Repeats
 from thinghistory.core.columnar.arrays import Array
@@ -39,5 +39,5 @@ class First(Aggregate[Earliest]):
         own = parts.get(Earliest)
         return own[repeats.latest(~own.time, ~own.order)]  # the complement reverses the order
 
-    def finish(self, cells: Cells, rules: Rules) -> Array:
+    def finish(self, cells: Cells, context: Context) -> Array:
         return if_numbers(cells, cells.totals.get(Earliest).number)

@@ -1,4 +1,4 @@
-"""`increase`: a meter's consumption, with false lows skipped and resets recognised."""
+"""`increase`: what a meter ran. It carries each meter's last changes, for `meter_rules` to judge."""
 
 from collections.abc import Callable
 from typing import Annotated, ClassVar
@@ -6,133 +6,180 @@ from typing import Annotated, ClassVar
 import attrs
 import numpy as np
 
-from thinghistory.core.aggregates.aggregate import Rules, Totals
+from thinghistory.core.aggregates.aggregate import Amendments, Context, Rules, Totals
 from thinghistory.core.aggregates.basic import if_numbers
-from thinghistory.core.aggregates.carrying import Carrying, Contributions, Readings, previous
-from thinghistory.core.aggregates.cells import Cells
+from thinghistory.core.aggregates.carrying import Contributions, Stateful
+from thinghistory.core.aggregates.cells import Cells, Groups
+from thinghistory.core.aggregates.meter_rules import AHEAD, BEHIND, LONGEST, PADDING, Changes, rises
+from thinghistory.core.aggregates.readings import Readings, previous
 from thinghistory.core.columnar import values
-from thinghistory.core.columnar.arrays import Array, changes, distinct, edges_of
+from thinghistory.core.columnar.arrays import Array, changes, edges_from, edges_of, sizes_of, spread
 from thinghistory.core.columnar.samples import Samples
-from thinghistory.core.time.instants import EARLIEST, LATEST
+from thinghistory.core.time.instants import EARLIEST
 
-_UNKNOWN = EARLIEST - 1  # the basis of a meter's state that depends on lost samples
+METERS = "total", "resetting", "net"
+KEPT = AHEAD + BEHIND  # changes in a carry: those that can still be amended, and all that they depend on
+
+_LARGEST = 2.0**63  # no meter counts so far
+_BULK = 1024
 
 
 @attrs.define(eq=False, slots=False)
 class Rise(Contributions):
-    STORED_AS: ClassVar = {"amount": "rise", "basis": "meter_basis"}
+    """Whole multiples of 1,024 are summed apart, and exactly, so that a spike can be taken back out."""
+
+    STORED_AS: ClassVar = {"amount": "rise", "basis": "meter_basis", "bulk": "bulk_rise"}
+
+    bulk: Annotated[Array, 0.0]
+
+    @staticmethod
+    def split(amount: Array, basis: Array) -> Rise:
+        bulk = np.zeros(len(amount))
+        large = np.flatnonzero(abs(amount) >= _BULK)
+        bulk[large] = np.trunc(amount[large] / _BULK) * _BULK
+        return Rise(amount - bulk if len(large) else amount, basis, bulk)
 
 
 @attrs.define(eq=False, slots=False)
 class Meter(Totals):
-    STORED_AS: ClassVar = {"reading": "reading", "time": "reading_time", "accepted": "accepted"}
-    STORED_AS |= {"passed_over": "passed", "basis": "basis", "changed": "changed"}
+    """Its matrices have the columns of the last `Changes`, aligned to the right."""
 
-    reading: Annotated[Array, np.nan]  # the last one
-    time: Annotated[Array, EARLIEST]  # of that reading
-    accepted: Annotated[Array, np.nan]  # the last reading that was not passed over
-    passed_over: Annotated[Array, False]  # whether the last reading was
-    basis: Annotated[Array, EARLIEST]  # the time of the earliest reading that this state depends on
-    changed: Annotated[Array, EARLIEST]  # when the reading last changed
+    STORED_AS: ClassVar = {"number": "changes", "time": "change_times", "gap": "change_gaps"}
+    STORED_AS |= {"via_zero": "changes_via_zero", "rise": "change_rises", "last_read": "reading_time"}
+    STORED_AS |= {"at_zero": "passed", "known_from": "known_from"}
+
+    number: Annotated[Array, [np.nan] * KEPT]
+    time: Annotated[Array, [EARLIEST] * KEPT]
+    gap: Annotated[Array, [np.float32(np.nan)] * KEPT]
+    via_zero: Annotated[Array, [False] * KEPT]
+    rise: Annotated[Array, [0.0] * AHEAD]  # as they were last judged
+    last_read: Annotated[Array, EARLIEST]
+    at_zero: Annotated[Array, False]  # whether a zero has been passed over since the last change
+    known_from: Annotated[Array, EARLIEST]  # samples before this may have been lost
+
+    def changes(self) -> Changes:
+        return Changes(self.number, self.time, self.gap, self.via_zero)
 
 
-class Increase(Carrying[Rise, Meter]):
-    name, suffix, totals, carry, additive = "increase", ".Increase", Rise, Meter, True
+class Increase(Stateful[Rise, Meter]):
+    name, suffix, totals, carry = "increase", ".Increase", Rise, Meter
+    additive = looks_ahead = True
 
-    def contribute(self, readings: Readings, carry: Meter, rules: Rules) -> Rise:
-        rises, numeric = Rise.blank(len(readings)), ~np.isnan(readings.number)
-        if numeric.any():
-            rises.put(numeric, _rises(readings[numeric], carry, rules))
-        return rises
+    def advance(self, readings: Readings, carry: Meter, rules: Rules) -> tuple[Rise, Amendments | None]:
+        rows, zeros = _counted(readings, carry, rules)
+        series, time, number = readings.samples.series, readings.samples.time, readings.number
+        if isinstance(rows, slice):
+            return _advance(series, time, number, None, carry, rules)
+        own, amendments = Rise.blank(len(number)), None
+        if len(rows):
+            passed = (
+                np.cumsum(zeros)[rows] - (np.cumsum(zeros) - zeros)[np.searchsorted(series, series[rows])]
+            )
+            found, amendments = _advance(series[rows], time[rows], number[rows], passed, carry, rules)
+            own.put(rows, found)
+        zeros = np.flatnonzero(zeros)
+        carry.at_zero[series[zeros[time[zeros] >= carry.time[series[zeros], -1]]]] = True
+        return own, amendments
 
-    def finish(self, cells: Cells, rules: Rules) -> Array:
-        return if_numbers(cells, cells.totals.get(Rise).amount)
+    def contribute(self, readings: Readings, groups: Groups, rules: Rules) -> Rise:
+        own: Rise = readings.contributions[Rise]
+        return own.summed(groups)
 
-    def judge(self, samples: Samples, rules: Rules) -> tuple[Array, Array]:
-        numbers = values.numbers(samples.kind, samples.bits)
-        rows = np.flatnonzero(~np.isnan(numbers))
-        before = np.where(changes(samples.series[rows]), np.nan, np.roll(numbers[rows], 1))
-        changed, settled = np.zeros((2, len(samples)), bool)
-        changed[rows], settled[rows] = numbers[rows] != before, _settles(before, numbers[rows], rules)
-        return changed, settled
+    def finish(self, cells: Cells, context: Context) -> Array:
+        own = cells.totals.get(Rise)
+        return if_numbers(cells, own.amount + own.bulk)
 
-    def recall(
-        self, carry: Meter, live: Meter, series: Array, time: int, hidden: Samples, rules: Rules
-    ) -> Array:
-        """Takes the state of the meters that have stood still since before `time`, which may be for years."""
-        if rules.meter != "total":  # its last reading settles it, so the live carry ignores earlier late ones
-            return series
-        still = series[series < len(live)]
-        still = still[(live.changed[still] < time) & ~np.isnan(live.reading[still])]
-        # A hidden sample may be why a meter stands still.
-        still = np.setdiff1d(still, hidden.series[hidden.time <= live.changed[hidden.series]])
-        carry.put(still, live[still])
-        carry.basis[still] = carry.time[still] = time - 1
-        return np.setdiff1d(series, still)
+    def needs_past(self, readings: Readings) -> Array:
+        """A meter that stands still adds nothing, and may have stood for years."""
+        before = values.numbers(readings.before.kind, readings.before.bits)
+        moves = (readings.number != readings.previous(readings.number, before)) & ~np.isnan(readings.number)
+        return np.asarray(np.logical_or.reduceat(moves, readings.edges[:-1]))
 
-    def outdated(self, carry: Meter, late: Samples) -> Array:
-        number, state = values.numbers(late.kind, late.bits), carry[late.series]
-        idle = np.isnan(number) | (number == state.reading) & (late.time >= state.changed)
-        return distinct(late.series[~idle & (late.time >= state.basis)])
+    def judge(self, samples: Samples, rules: Rules, backward: bool) -> tuple[Array, Array]:
+        """Keeps the readings on both sides of each change, until there are enough changes."""
+        number = values.numbers(samples.kind, samples.bits)
+        keep, enough = np.zeros((2, len(samples)), bool)
+        rows = np.flatnonzero(abs(number) < _LARGEST)
+        moves = changes(samples.series[rows], number[rows])
+        keep[rows] = moves | np.roll(moves, -1)
+        rows = rows[(number[rows] != 0) | (rules.meter != "total")][:: -1 if backward else 1]
+        count, edges = np.cumsum(changes(number[rows])), edges_of(changes(samples.series[rows]))
+        enough[rows] = count - count[edges[:-1]].repeat(sizes_of(edges)) > KEPT
+        return keep, enough
+
+    def matters(self, carry: Meter, late: Samples) -> Array:
+        number, own = values.numbers(late.kind, late.bits), late.series
+        still = (late.time >= carry.time[own, -1]) & (late.time <= carry.last_read[own])
+        return np.asarray(~np.isnan(number) & ~(still & (number == carry.number[own, -1])))
 
     def mark_unknown(self, carry: Meter, series: Array, lost_since: Callable[[Array], Array]) -> None:
-        """Marks the meters whose state depends on lost readings.
-
-        Such a meter gives no increase until its readings have settled its state again.
-        """
-        unknown = series[lost_since(carry.basis[series])]
-        carry.basis[unknown] = carry.time[unknown] = _UNKNOWN
-        carry.changed[unknown] = LATEST
+        for since in np.full(len(series), EARLIEST), carry.last_read[series]:
+            lost = lost_since(since)
+            carry.known_from[series[lost]] = since[lost] + 1
 
 
-def _settles(before: Array, number: Array, rules: Rules) -> Array:
-    """Marks the readings that, with the one before them, determine the meter's state.
+def _counted(readings: Readings, carry: Meter, rules: Rules) -> tuple[Array | slice, Array]:
+    """Returns the rows that are readings, and marks the zeros that a running `total` meter has instead."""
+    number = readings.number
+    counts = abs(number) < _LARGEST
+    zeros = (number == 0) & (rules.meter == "total")
+    if zeros.any():
+        last = np.maximum.accumulate(np.where(counts & ~zeros, np.arange(len(number)), -1))
+        first, sizes = readings.edges[:-1], sizes_of(readings.edges)
+        carried = carry.number[readings.series, -1].repeat(sizes)
+        zeros &= np.where(last >= first.repeat(sizes), number[last], carried) > 0
+        counts &= ~zeros
+    return slice(None) if counts.all() else np.flatnonzero(counts), zeros
 
-    A higher reading is accepted, whether the one before it was accepted or passed over.
+
+def _advance(
+    series: Array, time: Array, number: Array, zeros: Array | None, carry: Meter, rules: Rules
+) -> tuple[Rise, Amendments | None]:
+    """Does `advance` for readings that count. `zeros` has how many its series has passed over by each."""
+    edges = edges_of(changes(series))
+    firsts, series = edges[:-1], series[edges[:-1]]
+    basis = previous(time, firsts, carry.last_read[series])
+    rows = np.flatnonzero(number != previous(number, firsts, carry.number[series, -1]))
+    carry.last_read[series], amount, amendments = time[edges[1:] - 1], np.zeros(len(time)), None
+    if len(rows):
+        own = np.searchsorted(rows, edges)
+        moved, own = series[sizes_of(own) > 0], own[changes(own)]
+        via_zero, times = np.zeros(len(rows), bool), time[rows]
+        if zeros is not None:
+            via_zero = zeros[rows] > previous(zeros[rows], own[:-1], np.zeros(1, np.int64))
+        via_zero[own[:-1]] |= carry.at_zero[moved]
+        new = Changes(number[rows], times, (times - basis[rows]).view(np.uint64).astype(np.float32), via_zero)
+        amount[rows], doubtful, amendments = _judged(new, sizes_of(own), moved, carry, rules)
+        basis[rows[doubtful]], carry.at_zero[moved] = EARLIEST, False
+    if (known_from := carry.known_from[series]).max() > EARLIEST:
+        amount[basis < known_from.repeat(sizes_of(edges))] = np.nan
+    return Rise.split(amount, basis), amendments
+
+
+def _judged(
+    new: Changes, counts: Array, series: Array, carry: Meter, rules: Rules
+) -> tuple[Array, Array, Amendments | None]:
+    """Judges the new changes of those series, `counts` of each, after the carried ones, and carries them.
+
+    Returns their rises, the rows that may return from a false reading before those known, and amendments.
     """
-    return number > before if rules.meter == "total" else ~np.isnan(number)
-
-
-def _rises(readings: Readings, carry: Meter, rules: Rules) -> Rise:
-    """Does `contribute` for readings that are all numbers."""
-    edges = edges_of(changes(readings.series))
-    firsts, lasts, series = edges[:-1], edges[1:] - 1, readings.series[edges[:-1]]
-    number, state = readings.number, carry[series]
-    before, since = previous(number, firsts, state.reading), previous(readings.time, firsts, state.time)
-    if rules.meter == "resetting":
-        rise, basis, next_basis = np.where(number < before, number, number - before), since, readings.time
-    else:
-        accepted = _accepted(number, before, firsts, state)
-        next_level = _forward_fill(accepted, number, firsts, state.accepted)
-        level = previous(next_level, firsts, state.accepted)
-        rise = np.where(accepted, np.where(number < _threshold(level), number, number - level), 0)
-        carry.accepted[series], carry.passed_over[series] = next_level[lasts], ~accepted[lasts]
-        next_basis = _forward_fill(_settles(before, number, rules), since, firsts, state.basis)
-        basis = previous(next_basis, firsts, state.basis)
-    carry.reading[series], carry.time[series] = number[lasts], readings.time[lasts]
-    carry.basis[series] = next_basis[lasts]
-    moved = np.maximum.reduceat(np.where(number != before, readings.time, EARLIEST), firsts)
-    carry.changed[series] = np.where(moved > EARLIEST, moved, state.changed)
-    carry.changed[series[next_basis[lasts] == _UNKNOWN]] = LATEST
-    rise = np.where(np.isnan(before), 0, rise)
-    return Rise(np.where((basis == _UNKNOWN) & (number != before), np.nan, rise), basis)
-
-
-def _forward_fill(marked: Array, column: Array, firsts: Array, carried: Array) -> Array:
-    """Returns for each row the value at its series' latest marked row, or else the carried one."""
-    column, marked = column.copy(), marked.copy()
-    column[firsts] = np.where(marked[firsts], column[firsts], carried)
-    marked[firsts] = True
-    return np.asarray(column[np.maximum.accumulate(np.where(marked, np.arange(len(marked)), 0))])
-
-
-def _threshold(level: Array) -> Array:
-    """Returns 10% under `level`, also below zero. A reading under that is a false low or a reset."""
-    return np.where(level < 0, 1.1 * level, 0.9 * level)
-
-
-def _accepted(number: Array, before: Array, firsts: Array, state: Meter) -> Array:
-    """Marks the readings that count: all but those from a fall under the threshold until the next rise."""
-    falls = number < _threshold(before)
-    falls[firsts] |= state.passed_over & (number[firsts] <= state.reading)
-    return ~_forward_fill(falls | (number > before), falls, firsts, np.zeros(len(firsts), bool))
+    old = carry[series]
+    starts = edges_from(counts + KEPT + PADDING)[:-1] + PADDING
+    old_rows, new_rows = starts[:, None] + np.arange(KEPT), spread(starts + KEPT, counts)
+    table = Changes.blank(int(new_rows[-1]) + 1 + PADDING)
+    table.put(old_rows, old.changes())
+    table.put(new_rows, new)
+    table.gap[1:][np.isnan(table.number[:-1])] = np.nan
+    rise = rises(table, rules.meter)
+    kept = old_rows + counts[:, None]
+    carry.changes().put(series, table[kept])
+    carry.rise[series] = rise[kept[:, -AHEAD:]]
+    early = spread(starts + KEPT, np.minimum(counts, LONGEST + 1) * np.isnan(old.number[:, -LONGEST - 1]))
+    before, size, after = (abs(table.number[early + at] - table.number[early + at - 1]) for at in (-1, 0, 1))
+    doubtful = np.searchsorted(new_rows, early[size > 10 * np.nan_to_num(np.fmax(before, after))])
+    now, amendments = rise[old_rows[:, -AHEAD:]], None
+    if (differs := now != old.rise).any():
+        basis = Rise.blank(int(differs.sum())).basis
+        change = Rise.split(now[differs], basis).minus(Rise.split(old.rise[differs], basis))
+        amendments = Amendments(series[np.nonzero(differs)[0]], old.time[:, -AHEAD:][differs], change)
+    return rise[new_rows], doubtful, amendments

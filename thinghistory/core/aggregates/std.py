@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 import attrs
 import numpy as np
 
-from thinghistory.core.aggregates.aggregate import HUGE, Aggregate, Reduction, Rules, Totals
+from thinghistory.core.aggregates.aggregate import HUGE, Aggregate, Context, Reduction, Totals
 from thinghistory.core.aggregates.basic import Statistics
 from thinghistory.core.aggregates.cells import Cells, Repeats
 from thinghistory.core.columnar.arrays import Array, sizes_of
@@ -49,7 +49,7 @@ class Std(Aggregate[Squares]):
         between = _summed(own.mean(), mean, lambda squares: repeats.total(np.add, own.n * squares))
         return Squares(within.usual + between.usual, within.huge + between.huge)
 
-    def finish(self, cells: Cells, rules: Rules) -> Array:
+    def finish(self, cells: Cells, context: Context) -> Array:
         n = cells.totals.get(Statistics).n
         roots = cells.totals.get(Squares).map(lambda squares: np.sqrt(squares / (n - 1)))
         return np.asarray(np.where(n > 1, np.hypot(roots.usual, roots.huge * _SCALE), np.nan))

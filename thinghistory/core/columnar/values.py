@@ -91,8 +91,10 @@ def typed(kind: int, bits: Array) -> Array:
 
 def numbers(kinds: Array, bits: Array) -> Array:
     """Returns the values as floats, with NaN for each that is not a finite number."""
-    floats = np.where(kinds == FLOAT, bits.view(np.float64), np.nan)
+    floats = bits.view(np.float64).copy()
     floats[np.isinf(floats)] = np.nan
-    np.copyto(floats, bits, where=(kinds == INT) | (kinds == BOOL))
-    np.copyto(floats, bits.view(np.uint64), where=kinds == UINT)
+    if kinds.any():  # not all are floats
+        floats[kinds > BOOL] = np.nan
+        np.copyto(floats, bits, where=(kinds == INT) | (kinds == BOOL))
+        np.copyto(floats, bits.view(np.uint64), where=kinds == UINT)
     return floats

@@ -18,8 +18,10 @@ from thinghistory.core.columnar.table import Table
 from thinghistory.core.entries.entries import Entries
 from thinghistory.core.history.block import Block
 from thinghistory.core.history.current import Current
+from thinghistory.core.history.present import Present
 from thinghistory.core.history.view import HistoryView
 from thinghistory.core.time.instants import LATEST
+from thinghistory.core.time.spans import Spans
 from thinghistory.core.windows.recipe import Recipe
 
 # May start a job on a helper thread. Calling the result waits for the job, and returns its cells.
@@ -60,10 +62,14 @@ class Feed(ABC):
         series = self.catalog.series_of(things.tolist())
         return series[self.is_selected(series)]
 
-    def absorb(self, blocks: Sequence[Block], now: int, view: HistoryView) -> None:
+    def absorb(self, blocks: Sequence[Block], view: HistoryView) -> None:
         """Takes in new samples, which `view` already holds."""
         if own := [part for block in blocks for part in block.pick(self.is_selected(block.series))]:
-            self._absorb(own, now, view)
+            self._absorb(own, view)
+
+    def is_due(self, until: int, present: Present) -> bool:
+        """Returns whether there is something to close by `until`; at `LATEST`, whether anything is open."""
+        return self.deadline <= min(until, LATEST - 1)
 
     def leave(self, things: Array, series: Array) -> None:
         """Drops the state of those things and their series."""
@@ -72,17 +78,20 @@ class Feed(ABC):
         self._forget(things, series)
 
     @abstractmethod
-    def _absorb(self, blocks: list[Block], now: int, view: HistoryView) -> None: ...
+    def _absorb(self, blocks: list[Block], view: HistoryView) -> None: ...
 
     @abstractmethod
     def _forget(self, things: Array, series: Array) -> None: ...
 
     @abstractmethod
-    def due(self, now: int, view: HistoryView, current: Current) -> tuple[Table, Entries]:
-        """Returns which windows or updates are due at `now`, for `closed`, and their entries."""
+    def due(self, until: int, view: HistoryView, current: Current) -> tuple[Table, Entries]:
+        """Returns which windows or updates are due by `until`, for `closed`, and their entries.
+
+        If very many are, it returns the earliest.
+        """
 
     @abstractmethod
-    def closed(self, which: Any) -> None: ...
+    def closed(self, which: Any, entries: Spans, present: Present) -> None: ...
 
     @abstractmethod
     def save(self) -> FeedState:

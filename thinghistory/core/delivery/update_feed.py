@@ -12,8 +12,10 @@ from thinghistory.core.entries.query import update_entries
 from thinghistory.core.entries.unchanged import changed
 from thinghistory.core.history.block import Block, samples_of
 from thinghistory.core.history.current import Current
+from thinghistory.core.history.present import Present
 from thinghistory.core.history.view import HistoryView
 from thinghistory.core.time.instants import LATEST
+from thinghistory.core.time.spans import Spans
 
 
 @attrs.frozen(eq=False)
@@ -35,7 +37,7 @@ class UpdateFeed(Feed):
     _pending: Samples = attrs.Factory(Samples.blank)
     _last: Samples = attrs.Factory(Samples.blank)  # by series, for `changes_only`
 
-    def _absorb(self, blocks: list[Block], now: int, view: HistoryView) -> None:
+    def _absorb(self, blocks: list[Block], view: HistoryView) -> None:
         samples = samples_of(blocks, by_arrival=True)
         if self.recipe.parameters.changes_only:
             self._last = self._last.grown(self.catalog.series_count)
@@ -50,11 +52,11 @@ class UpdateFeed(Feed):
         series = series[series < len(self._last)]
         self._last.put(series, Samples.blank(len(series)))
 
-    def due(self, now: int, view: HistoryView, current: Current) -> tuple[OrderRange, Entries]:
+    def due(self, until: int, view: HistoryView, current: Current) -> tuple[OrderRange, Entries]:
         entries = update_entries(self._pending, self.selected_of, self.recipe, view, current)
         return OrderRange(self._pending.order[:1], self._pending.order[-1:]), entries
 
-    def closed(self, which: OrderRange) -> None:
+    def closed(self, which: OrderRange, entries: Spans, present: Present) -> None:
         self._keep(self._pending[(self._pending.order < which.first) | (self._pending.order > which.last)])
 
     def save(self) -> UpdateState:

@@ -3,27 +3,27 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import Annotated
 
 import attrs
 import numpy as np
 
 from thinghistory.core.aggregates.cells import LARGE, Cells, Groups
-from thinghistory.core.columnar.arrays import Array, distinct, endings, find
-from thinghistory.core.columnar.table import Bundle, Table
+from thinghistory.core.columnar.arrays import Array, distinct, find
+from thinghistory.core.columnar.table import Table
 from thinghistory.core.delivery.feed import Feed, FeedState
-from thinghistory.core.entries.entries import NO_ENTRIES, Entries, from_cells
+from thinghistory.core.entries.entries import NO_ENTRIES, Entries, from_cells, with_empty
 from thinghistory.core.entries.unchanged import with_unchanged
 from thinghistory.core.history.block import Block, has_long_runs, samples_of
 from thinghistory.core.history.current import Current
-from thinghistory.core.history.history import SampleHistory
-from thinghistory.core.history.losses import Losses
-from thinghistory.core.history.view import HistoryView, LateArrivals
-from thinghistory.core.time.instants import EARLIEST, LATEST
+from thinghistory.core.history.present import Present
+from thinghistory.core.history.view import HistoryView
+from thinghistory.core.time.instants import EARLIEST, LATEST, LIMIT
 from thinghistory.core.time.spans import Spans, SpanSet
-from thinghistory.core.windows import late
-from thinghistory.core.windows.past import final_carry, without_guesses
-from thinghistory.core.windows.reducer import merge, reduce, reduce_blocks, reduce_in_order
+from thinghistory.core.windows import held, late
+from thinghistory.core.windows.carries import Carries, Taken
+from thinghistory.core.windows.owed import Owed, OwedState
+from thinghistory.core.windows.past import without_guesses
+from thinghistory.core.windows.reducer import merge, reduce, reduce_blocks
 from thinghistory.core.windows.timers import (
     PARTIAL,
     REOPENED,
@@ -47,15 +47,6 @@ class MinOrders(Table):
     order: Array
 
 
-@attrs.define(eq=False, slots=False)
-class Carries(Table):
-    """For a series: the time of its latest sample, and each carrying aggregate's carry."""
-
-    series: Array
-    latest: Annotated[Array, EARLIEST]
-    states: Bundle
-
-
 @attrs.frozen(eq=False)
 class WindowState(FeedState):
     timers: Timers
@@ -64,6 +55,7 @@ class WindowState(FeedState):
     min_orders: MinOrders
     carries: Carries
     foreign: Spans = attrs.Factory(Spans.blank)
+    owed: OwedState | None = None  # None from a release in which no value held
 
 
 @attrs.define(eq=False)
@@ -73,13 +65,14 @@ class WindowFeed(Feed):
     foreign: SpanSet = attrs.Factory(SpanSet)  # covers those that closed into a store with other bounds
     _min_orders: MinOrders = attrs.Factory(MinOrders.blank)  # by thing
     _carries: Carries = attrs.Factory(Carries.blank)  # by series
+    owed: Owed = attrs.field(init=False)
     _cells: list[Cells] = attrs.Factory(list)
     _offloaded: Callable[[], Cells] | None = None  # the cells of a large block, from the helper thread
     _waiting: list[Block] = attrs.Factory(list)  # too few rows a thing to be worth reducing yet
     _load: int = 0  # samples and cells added since the last merge
 
     def __attrs_post_init__(self) -> None:
-        self._carries.states = Bundle(*(each.carry.blank() for each in self.recipe.carrying))
+        self._carries, self.owed = Carries.empty(self.recipe), Owed(self.recipe)
 
     def min_orders(self) -> Array:
         """Returns the first order that counts, by thing."""
@@ -88,17 +81,15 @@ class WindowFeed(Feed):
 
     def _own(self, view: HistoryView) -> HistoryView:
         min_orders = self.min_orders() if self._min_orders.order.any() else None
-        return attrs.evolve(view, min_orders=min_orders, carries=self._carries.states)
+        return attrs.evolve(view, min_orders=min_orders)
 
-    def _absorb(self, blocks: list[Block], now: int, view: HistoryView) -> None:
-        all_groups = [Groups.of(block, self.recipe.grid) for block in blocks]
-        for groups in () if self.recipe.carrying else all_groups:
+    def _absorb(self, blocks: list[Block], view: HistoryView) -> None:
+        all_groups, now = [Groups.of(block, self.recipe.grid) for block in blocks], view.present.now
+        for groups in () if self.recipe.in_order else all_groups:
             self._reduce_or_keep(groups)
         timers = after_arrivals(self.timers, all_groups, self.delivered, self.recipe, now)
-        if self.recipe.carrying and len(corrected := self._absorb_in_order(blocks, timers, view)):
-            timers = reopening(
-                timers, windows_of(corrected, self.recipe, self.catalog), now + self.recipe.cooldown
-            )
+        if self.recipe.in_order:
+            timers = self._absorb_in_order(blocks, timers, view)
         if self._load > _MOST_WAITING + 100 * min(len(timers), 10_000):
             self._merge_overlapping()
         if len(timers) > _MOST_OPEN:
@@ -117,27 +108,24 @@ class WindowFeed(Feed):
             self._waiting.append(groups.block)
             self._load += groups.block.bits.size + 500
 
-    def _absorb_in_order(self, blocks: list[Block], timers: Timers, view: HistoryView) -> Cells:
-        """Reduces samples for carrying aggregates, and returns the corrections that late ones have caused."""
-        samples, recipe = samples_of(blocks).by_series(), self.recipe
-        self._carries = carries = self._carries.grown(self.catalog.series_count)
-        is_late = samples.time < carries.latest[samples.series]
-        latest = carries.latest.copy() if is_late.any() else None
-        if len(timely := samples[~is_late]):
-            self._add(reduce_in_order(timely, carries.states, recipe, self.catalog))
-            lasts = np.flatnonzero(endings(timely.series))
-            carries.latest[timely.series[lasts]] = timely.time[lasts]
-        if latest is None:
-            return Cells.blank()
-        arrivals, view = LateArrivals(samples[is_late], int(samples.order.min()), latest), self._own(view)
-        self._add(own := reduce_in_order(arrivals.samples, None, recipe, self.catalog))
-        for aggregate in recipe.carrying:
-            carry = carries.states.get(aggregate.carry)
-            if len(series := aggregate.outdated(carry, arrivals.samples)):
-                carry.put(series, final_carry(attrs.evolve(view, carries=None), aggregate, recipe, series))
-        corrected = late.corrections(arrivals, recipe, view)
-        self._add(Cells.concat([corrected, late.uncorrectable(own, arrivals.samples, timers, recipe, view)]))
-        return corrected
+    def _absorb_in_order(self, blocks: list[Block], timers: Timers, view: HistoryView) -> Timers:
+        """Reduces samples that need the ones before them. Returns the timers, with any that they reopen."""
+        recipe, self._carries = self.recipe, self._carries.grown(self.catalog.series_count)
+        taken = self._carries.take(samples_of(blocks).by_series(), timers, recipe, self._own(view))
+        self._add(Cells.concat([*taken.cells, amendments := Cells.concat(taken.amendments)]))
+        if len(amendments):
+            amended = windows_of(amendments, recipe, self.catalog)
+            timers = reopening(timers, amended, view.present.now + recipe.cooldown)
+        if recipe.holds:
+            self._owe(blocks, taken, timers, view.present)
+        return timers
+
+    def _owe(self, blocks: list[Block], taken: Taken, timers: Timers, present: Present) -> None:
+        emptied = Spans.concat(taken.emptied)  # only those that were delivered need another entry
+        emptied = attrs.evolve(emptied, end=np.minimum(emptied.end, self.delivered.last_end(emptied.thing)))
+        things = np.concatenate([block.things for block in blocks])
+        times = np.concatenate([block.time[block.edges[1:] - 1] for block in blocks])
+        self.owed.arrived(things, times, Spans.concat([*taken.held, emptied]), timers, present)
 
     def _add(self, cells: Cells) -> None:
         self._cells.append(cells)
@@ -168,45 +156,70 @@ class WindowFeed(Feed):
         self._load = 0
 
     def _set(self, timers: Timers) -> None:
-        self.timers, self.deadline = timers, int(timers.deadline.min(initial=LATEST))
+        self.timers, self.deadline = timers, int(timers.deadline.min(initial=self.owed.deadline()))
 
     def _among(self, cells: Cells, timers: Timers) -> Array:
-        """Marks the cells that belong to these of the feed's timers."""
-        if len(timers) == len(self.timers):
+        """Marks the cells that belong to these timers."""
+        if len(timers) == len(self.timers) and not self.recipe.holds:  # they are all of the feed's
             return np.ones(len(cells), bool)
         return timers.find(self.catalog.series.thing[cells.series], cells.start) >= 0
 
-    def due(self, now: int, view: HistoryView, current: Current) -> tuple[Spans, Entries]:
-        due = self.timers[self.timers.deadline <= now]
+    def is_due(self, until: int, present: Present) -> bool:
+        if until < LATEST:
+            return super().is_due(until, present)
+        return bool(len(self.timers) or (self.owed and len(self.owed.due(until, present))))
+
+    def due(self, until: int, view: HistoryView, current: Current) -> tuple[Spans, Entries]:
+        due = self.timers[self.timers.deadline <= until]
+        if self.owed and len(spans := self.owed.due(until, view.present)):
+            sizes = np.array([len(self.catalog.properties[thing]) for thing in spans.thing.tolist()])
+            rows, start, end = held.first_windows(spans, self.recipe.grid, sizes)
+            windows = Spans(spans.thing[rows], start, self.recipe.grid.end_of(start))
+            flags, zeros = REOPENED * self.delivered.overlap(windows), np.zeros(len(rows), np.int64)
+            due = due[due.start < end] if end < spans.end.max() else due
+            due = Timers.concat(
+                [due, Timers(**vars(windows), deadline=zeros, first_order=zeros, flags=flags)]
+            ).sorted()
         return Spans.of(due), self.entries_for(due, view, current)
 
     def entries_for(self, due: Timers, view: HistoryView, current: Current) -> Entries:
         if not len(due):
             return NO_ENTRIES
-        self._cells = [held := Cells.concat(self._reduced())]
-        recipe, flags = self.recipe, due.flags
-        cells = merge([held[self._among(held, due)]], recipe)
+        self._cells = [opened := Cells.concat(self._reduced())]
+        recipe, flags, own = self.recipe, due.flags, self._own(view)
+        cells = merge([opened[self._among(opened, due)]], recipe)
         cells = cells[cells.count > 0]
         if (flags & REOPENED).any():
-            cells, flags = late.rebuilt(due, cells, self.foreign, recipe, self._own(view))
-        if damaged := view.history.losses.damaged:  # open windows outlive eviction, but not damage to the log
-            only_damage = HistoryView(SampleHistory(losses=Losses(damaged=damaged)), self.catalog)
-            cells = without_guesses(cells, EARLIEST, LATEST, recipe, only_damage) if len(cells) else cells
-            flags = np.where(damaged.overlap(due), PARTIAL, flags)
-        entries = from_cells(cells, recipe, self.catalog)
-        if flags.any():
-            entries = entries.flagged(
-                flags[due.find(entries.rows.thing, entries.rows.start)] & (REVISED | PARTIAL)
+            cells, flags = late.rebuilt(due, cells, self.foreign, recipe, own)
+        if damaged := view.history.losses.damaged:
+            cells = (
+                without_guesses(cells, EARLIEST, LATEST, recipe, own.only_damage()) if len(cells) else cells
             )
+            flags = np.where(damaged.overlap(due), PARTIAL, flags)
+        if recipe.holds:
+            whole, self._carries = due[flags & PARTIAL == 0], self._carries.grown(self.catalog.series_count)
+            series, closed = self.selected_of(distinct(whole.thing)), self._carries.closed
+            cells = Cells.concat([cells, held.held_in(whole, cells, series, closed, opened, recipe, own)])
+        entries = from_cells(cells, recipe, own)
         if recipe.parameters.report_unchanged_properties:
             entries = with_unchanged(
                 entries, self.selected_of(distinct(due.thing)), recipe, view, current=current
             )
+        if flags.any():
+            entries = with_empty(entries, due[flags & REVISED != 0]) if recipe.holds else entries
+            rows = due.find(entries.rows.thing, entries.rows.start)
+            entries = entries.flagged(flags[rows] & (REVISED | PARTIAL))
         return entries
 
-    def closed(self, which: Spans) -> None:
+    def closed(self, which: Spans, entries: Spans, present: Present) -> None:
+        gone = which.find(self.timers.thing, self.timers.start) >= 0
+        if self.recipe.holds:
+            timed = self.timers[gone]
+            self._carries.close([cells[self._among(cells, timed)] for cells in self._reduced()])
+            self.owed.closed(which, present)
+            which = Spans.concat([timed, entries])  # an owed window may have had no value in force
         self.delivered.add(which)
-        self._drop(which.find(self.timers.thing, self.timers.start) >= 0)
+        self._drop(gone)
 
     def _drop(self, gone: Array) -> None:
         if gone.all():
@@ -216,6 +229,7 @@ class WindowFeed(Feed):
         self._set(self.timers[~gone])
 
     def _forget(self, things: Array, series: Array) -> None:
+        self.owed.forget(things)
         self._drop(find(np.sort(things), self.timers.thing) >= 0)
         self.delivered.remove(things)
         self.foreign.remove(things)
@@ -223,8 +237,9 @@ class WindowFeed(Feed):
         series = series[series < len(self._carries)]
         self._carries.put(series, self._carries.blank_like(len(series)))
 
-    def resume(self, now: int, skipped: int) -> None:
+    def resume(self, now: int, wall: int, skipped: int) -> None:
         """Moves the deadlines after reopening, and leaves every open window one cooldown at least."""
+        self.owed.resume(now, wall, skipped)
         deadline = np.maximum(self.timers.deadline - skipped, now + self.recipe.cooldown)
         self._set(attrs.evolve(self.timers, deadline=deadline))
 
@@ -234,14 +249,16 @@ class WindowFeed(Feed):
         series = np.flatnonzero(self.is_selected(np.arange(len(self._carries))))
         carries = attrs.evolve(self._carries[series], series=series)
         min_orders = MinOrders(things, self.min_orders()[things])
+        delivered, foreign = self.delivered.spans(), self.foreign.spans()
         return WindowState(
-            self.timers, self._cells[0], self.delivered.spans(), min_orders, carries, self.foreign.spans()
+            self.timers, self._cells[0], delivered, min_orders, carries, foreign, self.owed.save()
         )
 
     def agrees(self, seed: WindowState, things: Array) -> bool:
         ours, theirs = self.timers[find(things, self.timers.thing) >= 0], seed.timers
         return (
-            np.array_equal(ours.thing, theirs.thing)
+            not self.recipe.holds
+            and np.array_equal(ours.thing, theirs.thing)
             and np.array_equal(ours.start, theirs.start)
             and not (ours.flags.any() or theirs.flags.any() or self.min_orders()[things].any())
             and not (seed.min_orders.order.any() or len(self.foreign.spans(things)))
@@ -257,6 +274,14 @@ class WindowFeed(Feed):
             self._carries.put(saved.carries.series, saved.carries)
         self.delivered.add(saved.delivered)
         self.foreign.add(saved.foreign)
+        if self.recipe.holds:
+            self.owed.restore(saved.owed or self._first_owed(saved))
         if len(saved.timers):
             self._add(saved.cells)
-            self._set(Timers.concat([self.timers, saved.timers]).sorted())
+        self._set(Timers.concat([self.timers, saved.timers]).sorted() if len(saved.timers) else self.timers)
+
+    def _first_owed(self, saved: WindowState) -> OwedState:
+        """Lets the last values in an earlier release's state hold. `resume` then sets the clocks."""
+        last = saved.carries.last[held.can_hold(saved.carries.last)]
+        spans = held.spans_after(last, self.recipe, self.catalog.series.thing)
+        return OwedState.on_time(spans.minus(Spans.concat([saved.timers, saved.delivered])), LIMIT // 2)

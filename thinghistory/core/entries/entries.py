@@ -1,13 +1,15 @@
 """Entries as columns, and how they are built from cells and from samples."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, Self
 
 import attrs
+import msgpack
 import numpy as np
 
 from thinghistory.core import aggregates
+from thinghistory.core.aggregates.aggregate import Context
 from thinghistory.core.aggregates.cells import Cells
 from thinghistory.core.catalog import Catalog
 from thinghistory.core.columnar.arrays import (
@@ -23,6 +25,7 @@ from thinghistory.core.columnar.arrays import (
 from thinghistory.core.columnar.samples import Samples, Values
 from thinghistory.core.columnar.table import Table
 from thinghistory.core.columnar.values import PACKED
+from thinghistory.core.history.view import HistoryView
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.time.grids import Grid
 from thinghistory.core.time.instants import EARLIEST
@@ -33,17 +36,19 @@ _ROW_BYTES, _PROPERTY_BYTES = 40, 27  # as `max_bytes` counts them, with 8 more 
 
 
 class Results(Table):
-    """A column for each aggregate, by name. An absent result is NaN, or -1 for a count."""
+    """A column for each aggregate, by name. An absent result is NaN, -1 for a count, or None for states."""
 
     def __init__(self, columns: dict[str, Array] | None = None) -> None:
         self.__dict__ = columns or {}
 
 
 def absent_like(result: Array) -> Any:
-    return result.dtype.type(np.nan if result.dtype.kind == "f" else -1)
+    return None if result.dtype == object else result.dtype.type(np.nan if result.dtype.kind == "f" else -1)
 
 
 def is_present(result: Array) -> Array:
+    if result.dtype == object:
+        return result.astype(bool)
     return np.asarray(result == result if result.dtype.kind == "f" else result >= 0)
 
 
@@ -98,7 +103,11 @@ class Entries:
     def byte_offsets(self) -> Array:
         """The bytes that all entries before each one take, and then all of them."""
         own, each = self.properties, _PROPERTY_BYTES + 8 * len(vars(self.properties.results))
-        packed = edges_from(np.where(own.kind == PACKED, own.bits, 0))
+        sizes = np.where(own.kind == PACKED, own.bits, 0)
+        for result in vars(own.results).values():
+            if result.dtype == object:
+                sizes[is_present(result)] += np.fromiter(map(len, filter(None, result)), np.int64)
+        packed = edges_from(sizes)
         return np.asarray(_ROW_BYTES * np.arange(len(self) + 1) + each * self.edges + packed[self.edges])
 
     def __getitem__(self, rows: Array | slice) -> Entries:
@@ -133,21 +142,42 @@ def _rows(firsts: Array, things: Array, time: Array, grid: Grid | None) -> Entry
 
 
 @np.errstate(all="ignore")
-def from_cells(cells: Cells, recipe: Recipe, catalog: Catalog) -> Entries:
+def from_cells(cells: Cells, recipe: Recipe, view: HistoryView) -> Entries:
     """Returns an entry for each window of each thing, by time and then by thing. The cells must be merged."""
     if not len(cells):
         return NO_ENTRIES
+    catalog, context = view.catalog, Context(recipe.rules, view)
     things = catalog.series.thing[cells.series]
     index = arrange(cells.start, things, cells.series)
     cells, things = cells[index], things[index]
-    results = {each.name: each.finish(cells, recipe.rules) for each in recipe.aggregates}
+    results = {each.name: each.finish(cells, context) for each in recipe.aggregates}
     if (omitted := recipe.omitted(catalog, cells.series)) is not None:
-        for marks, (name, result) in zip(omitted.T, results.items(), strict=True):
-            results[name] = np.where(marks, absent_like(result), result)
+        for marks, each in zip(omitted.T, recipe.aggregates, strict=True):
+            result = results[each.name] = np.where(marks, absent_like(results[each.name]), results[each.name])
+            if each.by_state:
+                _keep_wanted_states(result, cells.series, each.suffix, recipe, catalog)
     properties = attrs.evolve(
         Properties.plain(cells, cells.series, recipe, catalog), results=Results(results)
     )
     return Entries(_rows(changes(cells.start, things), things, cells.start, recipe.grid), properties)
+
+
+def _keep_wanted_states(result: Array, series: Array, suffix: str, recipe: Recipe, catalog: Catalog) -> None:
+    wants = cache(recipe.wants_state)
+    for row in np.flatnonzero(is_present(result)).tolist():
+        name, states = catalog.property_names[catalog.series.name[series[row]]], msgpack.unpackb(result[row])
+        kept = {state: amount for state, amount in states.items() if wants(name, suffix, state)}
+        result[row] = msgpack.packb(kept) if kept else None
+
+
+def with_empty(entries: Entries, windows: Spans) -> Entries:
+    """Adds an entry with no values for each of the sorted windows that has none."""
+    found = windows.find(entries.rows.thing, entries.rows.start)
+    if not len(empty := windows[np.delete(np.arange(len(windows)), found[found >= 0])]):
+        return entries
+    zeros = np.zeros(len(empty), np.int64)
+    rows = EntryRows.concat([entries.rows, EntryRows(empty.thing, empty.start, empty.end, zeros, zeros)])
+    return Entries(rows[arrange(rows.start, rows.thing)], entries.properties)
 
 
 def from_samples(samples: Samples, recipe: Recipe, catalog: Catalog) -> Entries:

@@ -1,10 +1,12 @@
 """Builds the keys and values of entries: as a dict for each entry, or as an array for each key."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import islice, repeat
 from typing import Any
 
+import msgpack
 import numpy as np
 
 from thinghistory.core import aggregates
@@ -28,23 +30,49 @@ def _spelled(label: int, catalog: Catalog) -> str:
     return f"[{name}]" if label % 2 else name
 
 
-def _suffixes(properties: Properties) -> list[str]:
-    """Returns the ending of the value's key, and then of each aggregate's."""
-    return ["", *(aggregates.named(name).suffix for name in vars(properties.results))]
+def _results(properties: Properties, *, by_state: bool = False) -> dict[str, Array]:
+    """Returns the results that give one key each, or else those that give one for each state, by suffix."""
+    found = ((aggregates.named(name), result) for name, result in vars(properties.results).items())
+    return {each.suffix: result for each, result in found if each.by_state == by_state}
 
 
-def _shown(properties: Properties) -> list[Array]:
-    """Marks, for each of `_suffixes`, the properties that have such a key."""
-    return [properties.form & SHOWS_VALUE != 0, *map(is_present, vars(properties.results).values())]
+def _shown(properties: Properties, results: dict[str, Array]) -> list[Array]:
+    """Marks the properties that show their value, and then those that show each of the results."""
+    return [properties.form & SHOWS_VALUE != 0, *map(is_present, results.values())]
+
+
+def _states(properties: Properties, rows: Array, catalog: Catalog) -> Iterator[tuple[int, str, float]]:
+    """Yields the row, the key and the result of each state."""
+    for suffix, result in _results(properties, by_state=True).items():
+        present = is_present(result)
+        columns = rows[present].tolist(), _labels(properties[present], catalog).tolist(), result[present]
+        for row, label, packed in zip(*columns, strict=True):
+            prefix = _spelled(label, catalog) + suffix
+            yield from ((row, prefix + state, amount) for state, amount in msgpack.unpackb(packed).items())
 
 
 def dicts(
     entries: Entries, catalog: Catalog, convert: Callable[[Any], Any] | None = None
 ) -> Iterator[dict[str, Any]]:
     """Yields each entry's `values`. `convert` is applied to text, bytes, lists and dicts."""
+    if not len(entries.properties):
+        return ({} for _ in range(len(entries)))
+    if not _results(entries.properties, by_state=True):
+        return _dicts(entries, catalog, convert)
+    found, rows = list(_dicts(entries, catalog, convert)), np.arange(len(entries)).repeat(entries.rows.size)
+    for row, key, amount in _states(entries.properties, rows, catalog):
+        found[row][key] = amount
+    return iter(found)
+
+
+def _dicts(
+    entries: Entries, catalog: Catalog, convert: Callable[[Any], Any] | None
+) -> Iterator[dict[str, Any]]:
+    """Does `dicts` without the keys of states."""
     own, size = entries.properties, int(entries.rows.size[0])
-    columns = [_values(own, convert), *vars(own.results).values()]
-    suffixes, shown, labels = _suffixes(own), _shown(own), _labels(own, catalog)
+    results = _results(own)
+    columns = [_values(own, convert), *results.values()]
+    suffixes, shown, labels = ["", *results], _shown(own, results), _labels(own, catalog)
     if len(entries) >= _WORTH_A_DISPLAY and _repeat(entries, labels, *shown):
         places = np.argwhere(np.stack([marks[:size] for marks in shown], axis=1)).tolist()
         if 0 < len(places) <= _LONGEST_DISPLAY:
@@ -94,17 +122,21 @@ def arrays(entries: Entries, catalog: Catalog) -> Iterator[tuple[str, Array]]:
     """Yields each key with its array, which is masked where an entry lacks the key."""
     if not len(entries.properties):
         return
-    labels, suffixes = _labels(entries.properties, catalog), _suffixes(entries.properties)
-    all_rows, all_shown = np.repeat(np.arange(len(entries)), entries.rows.size), _shown(entries.properties)
+    labels, all_rows = _labels(entries.properties, catalog), np.arange(len(entries)).repeat(entries.rows.size)
+    all_shown = _shown(entries.properties, _results(entries.properties))
     always = [marks.all() for marks in all_shown]
     for index in _by_label(entries, labels):
         name, own, rows = _spelled(int(labels[index][0]), catalog), entries.properties[index], all_rows[index]
-        for number, result in enumerate([None, *vars(own.results).values()]):
+        for number, (suffix, result) in enumerate([("", None), *_results(own).items()]):
             shown = slice(None) if always[number] else all_shown[number][index]
             if len(rows[shown]):
                 found = np.array(_values(Values.of(own)[shown]) if result is None else result[shown])
-                whole = len(found) == len(entries)
-                yield name + suffixes[number], found if whole else _masked(found, rows[shown], len(entries))
+                yield name + suffix, _spread(found, rows[shown], len(entries))
+        by_key = defaultdict[str, dict[int, float]](dict)
+        for row, key, amount in _states(own, rows, catalog):
+            by_key[key][row] = amount
+        for key, amounts in sorted(by_key.items()):
+            yield key, _spread(np.array([*amounts.values()]), np.array([*amounts]), len(entries))
 
 
 def _by_label(entries: Entries, labels: Array) -> Iterable[Array | slice]:
@@ -116,8 +148,10 @@ def _by_label(entries: Entries, labels: Array) -> Iterable[Array | slice]:
     return np.split(by_label, edges_of(changes(labels[by_label]))[1:-1])
 
 
-def _masked(found: Array, rows: Array, count: int) -> Array:
+def _spread(found: Array, rows: Array, count: int) -> Array:
     """Spreads values over `count` rows. Masked floats are NaN, so dropping the mask shows no zero."""
+    if len(found) == count:
+        return found
     data = np.full(count, {"f": np.nan, "O": None}.get(found.dtype.kind, 0), found.dtype)
     mask = np.ones(count, bool)
     data[rows], mask[rows] = found, False

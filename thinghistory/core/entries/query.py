@@ -13,7 +13,8 @@ from thinghistory.core.entries.unchanged import changed, with_unchanged
 from thinghistory.core.history.current import Current
 from thinghistory.core.history.view import HistoryView
 from thinghistory.core.time.grids import Single
-from thinghistory.core.time.instants import EARLIEST, LATEST
+from thinghistory.core.time.instants import EARLIEST, LATEST, LIMIT
+from thinghistory.core.windows.held import with_held
 from thinghistory.core.windows.past import cells_in
 from thinghistory.core.windows.recipe import Recipe
 from thinghistory.core.windows.timers import PARTIAL
@@ -35,7 +36,7 @@ def update_entries(
 
 
 def window_entries(cells: Cells, series: Array, recipe: Recipe, view: HistoryView) -> Entries:
-    result = from_cells(cells, recipe, view.catalog)
+    result = from_cells(cells, recipe, view)
     result = result.flagged(PARTIAL * view.history.may_lack(result.rows))
     if recipe.parameters.report_unchanged_properties:
         return with_unchanged(result, series, recipe, attrs.evolve(view, min_orders=None))
@@ -46,6 +47,7 @@ def read(view: HistoryView, recipe: Recipe, series: Array, start: int, end: int)
     """Does `Recorder.read` for the selected `series`. An open side of the range is `EARLIEST` or `LATEST`."""
     if start >= end or not len(series):
         return
+    open_ended = end == LATEST
     if recipe.parameters.sampling_window:
         if start > EARLIEST:
             start = int(recipe.grid.start_of(np.array([start]))[0])
@@ -54,12 +56,24 @@ def read(view: HistoryView, recipe: Recipe, series: Array, start: int, end: int)
     elif recipe.aggregates:
         extents = view.history.extents(series, start, end)
         start = int(extents.start.min(initial=end)) if start == EARLIEST else start
-        end = int(extents.end.max(initial=start)) if end == LATEST else end
+        if open_ended and recipe.holds:
+            end = int(view.present.newest[view.catalog.series.thing[series]].max()) + 1
+        elif open_ended:
+            end = int(extents.end.max(initial=start))
+        if start >= end:
+            return
         recipe = Recipe(recipe.parameters, Single(start, end))
     else:
         yield from _updates(view, recipe, series, start, end)
         return
-    for cells in cells_in(view, recipe, series, start, end):
+    tables = cells_in(view, recipe, series, start, end)
+    if recipe.holds:
+        newest = np.maximum(view.present.newest, -LIMIT)
+        ends = np.where(newest < start, start, recipe.grid.end_of(recipe.grid.start_of(newest)))
+        tables = with_held(
+            tables, series, start, ends if open_ended else np.full(len(ends), end), recipe, view
+        )
+    for cells in tables:
         yield window_entries(cells, series, recipe, view)
 
 

@@ -190,13 +190,16 @@ def sort_rows(
     return shape[edges[:-1]], (edges, *_take(index, time, order, bits, packed))
 
 
-def block_of(samples: Samples, thing_of: Array) -> Block:
-    """Builds a block of one column from samples that are sorted by series, time and order."""
+def block_of(samples: Samples, thing_of: Array | None = None) -> Block:
+    """Builds a block of one column from samples that are sorted by series, time and order.
+
+    Without `thing_of`, which is by series, the block is only fit to be reduced.
+    """
     edges = edges_of(changes(samples.series, samples.kind))
     series, kinds = samples.series[edges[:-1]], samples.kind[edges[:-1]]
     packed = None if is_nones(samples.packed) else samples.packed[None]
     rows = samples.time, samples.order, samples.bits[None], packed
-    return Block(thing_of[series], series[None], kinds[None], edges, *rows)
+    return Block(series if thing_of is None else thing_of[series], series[None], kinds[None], edges, *rows)
 
 
 def samples_of(blocks: Iterable[Block], *, by_arrival: bool = False) -> Samples:

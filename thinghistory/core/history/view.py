@@ -10,10 +10,11 @@ from thinghistory.core.catalog import Catalog
 from thinghistory.core.columnar import values
 from thinghistory.core.columnar.arrays import Array, arrange, changes, distinct, endings, find
 from thinghistory.core.columnar.samples import Samples
-from thinghistory.core.columnar.table import Bundle
 from thinghistory.core.history.block import Block, samples_of
 from thinghistory.core.history.history import SampleHistory
+from thinghistory.core.history.losses import Losses
 from thinghistory.core.history.parts import Part
+from thinghistory.core.history.present import Present
 from thinghistory.core.time.instants import EARLIEST, LATEST, SECOND
 from thinghistory.core.time.spans import Spans
 
@@ -42,9 +43,9 @@ class HistoryView:
 
     history: SampleHistory
     catalog: Catalog
+    present: Present
     min_orders: Array | None = None  # by thing: earlier arrivals are left out
     hidden: LateArrivals | None = None  # left out of `samples`, to show what they have changed
-    carries: Bundle | None = None  # a feed's, by series; they can spare a long search back
 
     def blocks(self, series: Array, start: int, end: int) -> list[Block]:
         parts = self.history.during(start, end)
@@ -63,17 +64,26 @@ class HistoryView:
         timely = samples.time >= self.hidden.latest[samples.series]
         return samples[(samples.order < self.hidden.first_order) | timely]
 
+    def only_damage(self) -> HistoryView:
+        """Returns a view with no samples that lacks just what damage took. Open windows outlive eviction."""
+        return attrs.evolve(self, history=SampleHistory(losses=Losses(damaged=self.history.losses.damaged)))
+
     def may_lack(self, series: Array, start: Array, end: Array) -> Array:
         """Marks the series that may have lost samples after `start` and before `end`."""
         return self.history.may_lack(Spans(self.catalog.series.thing[series], start, end), series)
 
     def before(self, series: Array, time: int, judge: Judge = any_sample) -> Samples:
         """Returns each series' last samples before `time`, sorted. One may be its last evicted one."""
+        found = self.last_evicted(series, time), self.search(series, time, judge, backward=True)
+        return Samples.concat(found).by_series()
+
+    def last_evicted(self, series: Array, end: int) -> Samples:
+        """Returns those series' last evicted samples, where they are from before `end`."""
         evicted = self.history.losses.last_evicted
-        evicted = evicted[(find(series, evicted.series) >= 0) & (evicted.time < time)]
+        evicted = evicted[(find(series, evicted.series) >= 0) & (evicted.time < end)]
         if self.min_orders is not None:
             evicted = evicted[evicted.order >= self.min_orders[self.catalog.series.thing[evicted.series]]]
-        return Samples.concat([evicted, self.search(series, time, judge, backward=True)]).by_series()
+        return evicted
 
     def search(self, series: Array, time: int, judge: Judge, *, backward: bool) -> Samples:
         """Reads away from `time` until `judge` has enough of each series, and returns the kept samples."""
@@ -106,13 +116,13 @@ class HistoryView:
         asked, start, end = distinct(series), int(time.min()), int(time.max()) + 1
         best = Samples.blank(len(series))
         within = (self.samples(asked, low, high) for low, high in self.history.slices(asked, start, end))
-        for samples in chain([self.history.losses.last_evicted, self.before(asked, start)], within):
-            _improve(best, samples, series, time, order)
+        for samples in chain([self.last_evicted(asked, end), self.before(asked, start)], within):
+            improve(best, samples, series, time, order)
         best.kind[self.may_lack(series, best.time, time)] = values.ABSENT
         return best
 
 
-def _improve(best: Samples, samples: Samples, series: Array, time: Array, order: Array) -> None:
+def improve(best: Samples, samples: Samples, series: Array, time: Array, order: Array) -> None:
     """Replaces the rows of `best` for which `samples` has a later answer to `as_of`."""
     keys = map(np.concatenate, [(series, samples.series), (time, samples.time), (order, samples.order)])
     rows = np.arange(len(best) + len(samples))[arrange(*keys)]

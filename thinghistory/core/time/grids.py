@@ -49,6 +49,16 @@ def grid_for(window: timedelta | Months, offset: timedelta, tz: tzinfo) -> Grid:
     return local if isinstance(tz, timezone) else Zoned(local, tz)
 
 
+def starts_between(grid: Grid, first: int, end: int, most: int) -> Array:
+    """Returns the starts of the windows from the one at `first` up to `end`, or about the first `most`."""
+    size = int(grid.end_of(np.array([first]))[0]) - first
+    count = min(most, -((first - end) // size))
+    starts = distinct(grid.start_of(first + size * np.arange(count))) if count > 1 else np.array([first])
+    while len(skipped := (ends := grid.end_of(starts[:-1]))[ends != starts[1:]]):  # windows differ in length
+        starts = np.union1d(starts, skipped)
+    return starts
+
+
 @attrs.frozen
 class Single:
     """One window that holds everything."""

@@ -21,6 +21,7 @@ LIMIT_SECONDS = 9e9  # the years 1684 to 2255, which leaves int64 room for a win
 LIMIT = int(LIMIT_SECONDS) * SECOND
 EARLIEST, LATEST = -(2**63) + 1, 2**63 - 1
 LONGEST = 100 * 366 * DAY
+STRAY = 5 * 365 * DAY  # a value this far from the others was stamped by a wrong clock
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

@@ -1,5 +1,6 @@
 """Spans of time by thing: as a table, and as a set that takes bounded memory."""
 
+from collections.abc import Iterator
 from typing import Annotated, Self
 
 import attrs
@@ -11,11 +12,12 @@ from thinghistory.core.columnar.arrays import (
     changes,
     distinct,
     edges_of,
+    endings,
     find_pairs,
     running_max,
 )
 from thinghistory.core.columnar.table import Table
-from thinghistory.core.time.instants import EARLIEST, LATEST
+from thinghistory.core.time.instants import EARLIEST, LATEST, SECOND
 
 _SLOTS = 8
 
@@ -53,6 +55,28 @@ class Spans(Table):
         edges = edges_of(marks)
         return Spans(spans.thing[edges[:-1]], spans.start[edges[:-1]], reach[edges[1:] - 1])
 
+    def minus(self, other: Spans) -> Spans:
+        """Returns exactly what these spans cover and the others do not, sorted and in the fewest spans."""
+        if not len(own := self[self.start < self.end]):
+            return Spans.blank()
+        thing = np.concatenate([own.thing, own.thing, other.thing, other.thing])
+        time = np.concatenate([own.start, own.end, other.start, other.end])
+        index, sizes = np.lexsort((time, thing)), [len(own), len(own), len(other), len(other)]
+        depth = np.cumsum(np.repeat([1, -1, -len(own), len(own)], sizes)[index])
+        thing, time = thing[index], time[index]
+        rows = np.flatnonzero(endings(thing, time))
+        bounds = rows[np.diff(depth[rows] > 0, prepend=False)]
+        return Spans(thing[bounds[::2]], time[bounds[::2]], time[bounds[1::2]])
+
+
+def clusters(spans: Spans) -> Iterator[tuple[Array, int, int]]:
+    """Covers the spans with a few ranges to read, and yields each one's things, start and end."""
+    padding = 60 * SECOND
+    ranges = Spans(spans.thing * 0, spans.start, np.minimum(spans.end, LATEST - padding) + padding).united(8)
+    for start, end in zip(ranges.start.tolist(), ranges.end.tolist(), strict=True):
+        inside = spans[(spans.start >= start) & (spans.start < end)]
+        yield distinct(inside.thing), start, int(inside.end.max())
+
 
 @attrs.define(eq=False, slots=False)
 class SpanSlots(Table):
@@ -86,6 +110,12 @@ class SpanSet:
         slots = self.slots[things]
         spans = Spans(np.repeat(things, _SLOTS), slots.start.ravel(), slots.end.ravel())
         return spans[spans.start < spans.end]
+
+    def last_end(self, things: Array) -> Array:
+        """Returns the end of each thing's last span, or `EARLIEST`."""
+        return np.where(
+            things < len(self.slots), self.slots.end.take(things, 0, mode="clip").max(1), EARLIEST
+        )
 
     def remove(self, things: Array) -> None:
         things = things[things < len(self.slots)]

@@ -4,32 +4,32 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import attrs
 import numpy as np
 
 from thinghistory.core.aggregates.aggregate import Totals
-from thinghistory.core.aggregates.carrying import Carrying, Readings
+from thinghistory.core.aggregates.carrying import Stateful
 from thinghistory.core.aggregates.cells import Cells
-from thinghistory.core.columnar.arrays import Array, changes, distinct, endings
+from thinghistory.core.aggregates.readings import Readings
+from thinghistory.core.columnar.arrays import Array
 from thinghistory.core.columnar.samples import Samples
 from thinghistory.core.columnar.table import Bundle
 from thinghistory.core.history.view import HistoryView
-from thinghistory.core.time.instants import LATEST, SECOND
-from thinghistory.core.time.spans import Spans
+from thinghistory.core.time.instants import LATEST
 from thinghistory.core.windows.recipe import Recipe
-from thinghistory.core.windows.reducer import merge, reduce_blocks, reduce_in_order
+from thinghistory.core.windows.reducer import amending_cells, merge, reduce_blocks, reduce_in_order
 
 
 def cells_in(view: HistoryView, recipe: Recipe, series: Array, start: int, end: int) -> Iterator[Cells]:
     """Yields the merged cells of the samples in `[start, end)`, in time order. No window spans two tables."""
     if not (slices := view.history.slices(series, start, end)):
         return
-    carries = Bundle(*(_carry_at(view, each, recipe, series, slices[0][0]) for each in recipe.carrying))
+    in_order = _InOrder(view, recipe, series, slices[0][0]) if recipe.carrying else None
     unfinished: list[Cells] = []
     for low, high in slices:
-        if not recipe.carrying:
-            unfinished += reduce_blocks(view.blocks(series, low, high), recipe)
-        elif len(samples := view.samples(series, low, high).by_series()):
-            unfinished.append(reduce_in_order(samples, carries, recipe, view.catalog))
+        unfinished += (
+            in_order.reduce(low, high) if in_order else reduce_blocks(view.blocks(series, low, high), recipe)
+        )
         if len(cells := merge(unfinished, recipe)):
             cut = len(cells)
             if high < end:
@@ -37,6 +37,63 @@ def cells_in(view: HistoryView, recipe: Recipe, series: Array, start: int, end: 
             unfinished = [cells[cut:]]
             if cut:
                 yield without_guesses(cells[:cut], start, end, recipe, view)
+
+
+class _InOrder:
+    """Reduces successive ranges for carrying aggregates.
+
+    It starts from each series' sample before them, and reads further back only for a series that needs it.
+    Inside, a series goes by its position in `series`, so that a few of many take little room.
+    """
+
+    @np.errstate(all="ignore")
+    def __init__(self, view: HistoryView, recipe: Recipe, series: Array, start: int) -> None:
+        self._view, self._recipe, self._series = view, recipe, series
+        self._last, before = (
+            Samples.blank(len(series)),
+            _renumbered(view.before(series, start).latest(), series),
+        )
+        self._last.put(before.series, before)
+        self._states = Bundle(*(_carry_of(before, len(series), each, recipe) for each in recipe.stateful))
+        self._whole = np.zeros((len(recipe.stateful), len(series)), bool)  # which carries need no more
+
+    @np.errstate(all="ignore")
+    def reduce(self, start: int, end: int) -> list[Cells]:
+        view, recipe, series = self._view, self._recipe, self._series
+        if not len(samples := view.samples(series, start, end).by_series()):
+            return []
+        readings = Readings(_renumbered(samples, series), self._last)
+        needy = [readings.series[each.needs_past(readings)] for each in recipe.stateful]
+        for each, rows, whole in zip(recipe.stateful, needy, self._whole, strict=True):
+            if len(rows := rows[~whole[rows]]):
+                self._states.get(each.carry).put(rows, _carry_at(view, each, recipe, series[rows], start))
+                whole[rows] = True
+        cells, _ = reduce_in_order(readings, self._states, recipe)  # `_look_ahead` has made these amendments
+        self._last.put(readings.series, readings.samples[readings.edges[1:] - 1])
+        pairs = zip(recipe.stateful, needy, strict=True)
+        found = [
+            cells,
+            *(self._look_ahead(each, rows, start, end) for each, rows in pairs if each.looks_ahead),
+        ]
+        return [attrs.evolve(each, series=series[each.series]) for each in found]
+
+    def _look_ahead(self, aggregate: Stateful[Any, Any], rows: Array, start: int, end: int) -> Cells:
+        """Returns cells with what the readings from `end` on change in those of `[start, end)`."""
+        series, rules = self._series[rows], self._recipe.rules
+        judge = partial(aggregate.judge, rules=rules, backward=False)
+        if not len(rows) or not len(ahead := self._view.search(series, end, judge, backward=False)):
+            return Cells.blank()
+        carry = self._states.get(aggregate.carry)[rows]
+        if not (found := aggregate.advance(Readings(_renumbered(ahead, series)), carry, rules)[1]):
+            return Cells.blank()
+        cells = amending_cells(attrs.evolve(found, series=rows[found.series]), self._recipe)
+        return cells[found.time >= start]
+
+
+def _renumbered(samples: Samples, series: Array) -> Samples:
+    """Replaces the sorted samples' series with their positions in `series`."""
+    counts = np.diff(np.searchsorted(samples.series, series, "right"), prepend=0)
+    return attrs.evolve(samples, series=np.arange(len(series)).repeat(counts))
 
 
 def without_guesses(cells: Cells, start: int, end: int, recipe: Recipe, view: HistoryView) -> Cells:
@@ -49,45 +106,25 @@ def without_guesses(cells: Cells, start: int, end: int, recipe: Recipe, view: Hi
 
 
 @np.errstate(all="ignore")
-def _carry_at[C: Totals](
-    view: HistoryView, aggregate: Carrying[Any, C], recipe: Recipe, series: Array, time: int
-) -> C:
-    """Returns the carry of those series just before `time`, indexed by series."""
-    carry, rules = aggregate.carry.blank(int(series.max(initial=0)) + 1), recipe.rules
-    if view.carries is not None:
-        hidden = view.hidden.samples if view.hidden else Samples.blank()
-        series = aggregate.recall(carry, view.carries.get(aggregate.carry), series, time, hidden, rules)
-    if len(series) and len(samples := view.before(series, time, partial(aggregate.judge, rules=rules))):
-        aggregate.contribute(Readings.from_samples(samples), carry, rules)
+def _carry_of[C: Totals](samples: Samples, count: int, aggregate: Stateful[Any, C], recipe: Recipe) -> C:
+    carry = aggregate.carry.blank(count)
+    if len(samples):
+        aggregate.advance(Readings(samples), carry, recipe.rules)
     return carry
 
 
+def _carry_at[C: Totals](
+    view: HistoryView, aggregate: Stateful[Any, C], recipe: Recipe, series: Array, time: int
+) -> C:
+    """Returns the carry of those series just before `time`, row for row."""
+    samples = view.before(series, time, partial(aggregate.judge, rules=recipe.rules, backward=True))
+    return _carry_of(_renumbered(samples, series), len(series), aggregate, recipe)
+
+
 def final_carry[C: Totals](
-    view: HistoryView, aggregate: Carrying[Any, C], recipe: Recipe, series: Array
+    view: HistoryView, aggregate: Stateful[Any, C], recipe: Recipe, series: Array
 ) -> C:
     """Returns the carry of those series after all their samples, row for row."""
-    carry = _carry_at(view, aggregate, recipe, series, LATEST)
-    aggregate.mark_unknown(
-        carry, series, lambda since: view.may_lack(series, since, np.full(len(series), LATEST))
-    )
-    return carry[series]
-
-
-def influence_end(view: HistoryView, recipe: Recipe, series: Array, time: int) -> int:
-    """Returns the time from which on no sample's contribution depends on samples from before `time`."""
-    end = time
-    for aggregate in recipe.carrying:
-        judge = partial(aggregate.judge, rules=recipe.rules)
-        found = view.search(series, time, judge, backward=False)
-        settling = found[judge(found)[1] | endings(found.series)]
-        end = int(settling.time[changes(settling.series)].max(initial=end - 1)) + 1
-    return end
-
-
-def clusters(spans: Spans) -> Iterator[tuple[Array, int, int]]:
-    """Covers the spans with a few ranges to read, and yields each one's things, start and end."""
-    padding = 60 * SECOND
-    ranges = Spans(spans.thing * 0, spans.start, np.minimum(spans.end, LATEST - padding) + padding).united(8)
-    for start, end in zip(ranges.start.tolist(), ranges.end.tolist(), strict=True):
-        inside = spans[(spans.start >= start) & (spans.start < end)]
-        yield distinct(inside.thing), start, int(inside.end.max())
+    carry, end = _carry_at(view, aggregate, recipe, series, LATEST), np.full(len(series), LATEST)
+    aggregate.mark_unknown(carry, np.arange(len(series)), lambda since: view.may_lack(series, since, end))
+    return carry

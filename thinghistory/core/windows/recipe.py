@@ -10,21 +10,24 @@ import numpy as np
 from thinghistory.core import aggregates
 from thinghistory.core.aggregates.aggregate import Rules
 from thinghistory.core.aggregates.basic import N
-from thinghistory.core.aggregates.carrying import Carrying
+from thinghistory.core.aggregates.carrying import Carrying, Stateful
+from thinghistory.core.aggregates.percentile import Percentile
 from thinghistory.core.catalog import Catalog
 from thinghistory.core.columnar.arrays import Array, distinct
 from thinghistory.core.columnar.table import Table
 from thinghistory.core.globs import matches
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.time.durations import timedelta_ns
-from thinghistory.core.time.grids import Grid, Single, grid_for
+from thinghistory.core.time.grids import Grid, Months, Single, grid_for
 from thinghistory.core.time.instants import LATEST
 from thinghistory.core.time.zones import zone
 
 SHOWS_VALUE, IN_BRACKETS = 1, 2  # the bits of a property's `form`
 
+MOST_HELD_WINDOWS = 100_000  # that one value holds for
+
 _FIELDS = (
-    *("properties", "properties_to_exclude", "compute", "max_hold", "meter", "changes_only"),
+    *("properties", "properties_to_exclude", "compute", "max_hold", "meter", "fill", "changes_only"),
     *("sampling_window", "cooldown_period", "timezone", "window_offset", "report_unchanged_properties"),
 )
 
@@ -45,6 +48,20 @@ class _Choices(Table):
     omitted: Annotated[Array, False]  # [name, aggregate]
 
 
+def _computed_keys(parameters: HistoryParameters) -> dict[str, tuple[str, str]]:
+    """Returns the computed keys in `properties`, each with its property and the name of its aggregate.
+
+    Devices have properties such as `sds.P1`, so a percentile under 50 counts only if `compute` has it too.
+    """
+    found = {}
+    for key in parameters.properties or ():
+        if computed := aggregates.of_key(key):
+            name, each = computed
+            if not (isinstance(each, Percentile) and each.percent < 50) or each.name in parameters.compute:
+                found[key] = name, each.name
+    return found
+
+
 class Recipe:
     def __init__(self, parameters: HistoryParameters, grid: Grid | None = None) -> None:
         self.parameters, window = parameters, parameters.sampling_window
@@ -54,19 +71,22 @@ class Recipe:
             else Single(0, LATEST)
         )
         self.grid = grid or own_grid
-        self.rules = Rules(self.grid, timedelta_ns(parameters.max_hold), parameters.meter)
         self.cooldown = timedelta_ns(parameters.cooldown_period)
         # Computed keys in `properties` take the place of `compute`.
-        self._listed = {
-            key: found.name for key in parameters.properties or () if (found := aggregates.of_key(key))
-        }
-        names = aggregates.in_order(self._listed.values()) or parameters.compute
+        self._listed = _computed_keys(parameters)
+        names = aggregates.in_order(name for _, name in self._listed.values()) or parameters.compute
         self.aggregates = [aggregates.named(name) for name in names]
         needed = [N(), *self.aggregates] if names else []
         self.reducers = list({each.totals: each for each in needed}.values())  # one for each class of totals
-        self.carrying: list[Carrying[Any, Any]] = [
-            each for each in self.reducers if isinstance(each, Carrying)
-        ]
+        self.carrying: list[Carrying[Any]] = [each for each in self.reducers if isinstance(each, Carrying)]
+        self.stateful: list[Stateful[Any, Any]] = [e for e in self.reducers if isinstance(e, Stateful)]
+        # Whether a window that only has a value from before it gets an entry:
+        self.holds = bool(parameters.fill) or any(each.holds for each in self.aggregates)
+        self.in_order = self.holds or bool(self.carrying)  # whether a sample needs the one before it
+        longest = 0 if isinstance(window, Months) else MOST_HELD_WINDOWS * timedelta_ns(window)
+        percents = tuple(each.percent for each in self.aggregates if isinstance(each, Percentile))
+        hold = timedelta_ns(parameters.max_hold)
+        self.rules = Rules(self.grid, hold, longest if longest < LATEST else 0, parameters.meter, percents)
         self._choices = attrs.evolve(_Choices.blank(), omitted=np.empty((0, len(names)), bool))
 
     def selected(self, catalog: Catalog, things: Iterable[int]) -> Array:
@@ -101,20 +121,30 @@ class Recipe:
         return np.asarray(names)
 
     def _choose(self, name: str) -> tuple[int, list[bool]]:
-        """Returns a property's form, and for each aggregate whether its key is wanted."""
-        suffixes = tuple(each.suffix for each in self.aggregates)
-        collides = (name.rstrip("]") if name.startswith("[") else name).endswith(suffixes)
-        shown = f"[{name}]" if collides else name
+        """Returns a property's form, and for each aggregate whether a key of it is wanted."""
+        shown = self._shown(name)
         if self._excludes(name) or self._excludes(shown):
-            return 0, [False] * len(suffixes)
+            return 0, [False] * len(self.aggregates)
         patterns = ("*",) if self.parameters.properties is None else self.parameters.properties
         plain = any(matches(p, name) or matches(p, shown) for p in patterns if p not in self._listed)
+        listed = {aggregate for pattern, aggregate in self._listed.values() if matches(pattern, shown)}
         wanted = [
-            (any(matches(p, shown + suffix) for p in self._listed) if self._listed else plain)
-            and not self._excludes(shown + suffix, suffix)
-            for suffix in suffixes
+            (each.name in listed if self._listed else plain)
+            and not self._excludes(shown + each.suffix, each.suffix)
+            for each in self.aggregates
         ]
-        return SHOWS_VALUE * plain | IN_BRACKETS * collides, wanted
+        return SHOWS_VALUE * plain | IN_BRACKETS * (shown != name), wanted
+
+    def _shown(self, name: str) -> str:
+        """Puts a name in brackets if it could be taken for one of this recipe's computed keys."""
+        found = aggregates.of_key(name.strip("[]") if name.startswith("[") else name)
+        return f"[{name}]" if found and any(found[1].name == each.name for each in self.aggregates) else name
+
+    def wants_state(self, name: str, suffix: str, state: str) -> bool:
+        """Returns whether one state's key is wanted, of an aggregate that is not `omitted`."""
+        key, excluded = self._shown(name) + suffix + state, self.parameters.properties_to_exclude
+        listed = not self._listed or any(suffix in p and matches(p, key) for p in self._listed)
+        return listed and not any(suffix in p and matches(p, key) for p in excluded)
 
     def _excludes(self, key: str, ending: str = "") -> bool:
         return any(p.endswith(ending) and matches(p, key) for p in self.parameters.properties_to_exclude)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
+import attrs
 import numpy as np
 
-from thinghistory.core.aggregates.aggregate import Reduction
-from thinghistory.core.aggregates.carrying import Readings
+from thinghistory.core.aggregates.aggregate import Amendments, Reduction
 from thinghistory.core.aggregates.cells import Cells, Groups, Repeats
-from thinghistory.core.catalog import Catalog
+from thinghistory.core.aggregates.readings import Readings
 from thinghistory.core.columnar import values
-from thinghistory.core.columnar.arrays import arrange, changes, edges_of, ranks, sizes_of
+from thinghistory.core.columnar.arrays import Array, arrange, changes, edges_of, ranks, sizes_of
 from thinghistory.core.columnar.samples import Samples
 from thinghistory.core.columnar.table import Bundle, nones
 from thinghistory.core.history.block import Block, block_of, join, unrolled
@@ -17,11 +17,11 @@ from thinghistory.core.windows.recipe import Recipe
 
 
 @np.errstate(all="ignore")
-def reduce(groups: Groups, recipe: Recipe, contributions: Bundle | None = None) -> Cells:
-    """Returns a cell for each column and group of a block. `contributions` has a row for each of its rows."""
+def reduce(groups: Groups, recipe: Recipe, readings: Readings | None = None) -> Cells:
+    """Returns a cell for each column and group of a block. Carrying aggregates need its `readings`."""
     block, last, totals = groups.block, groups.edges[1:] - 1, Bundle()
     if recipe.reducers:
-        reduction = Reduction(groups, contributions or Bundle())
+        reduction = Reduction(groups, recipe.rules, readings)
         totals = reduction.totals
         for aggregate in recipe.reducers:
             totals.set(aggregate.reduce(reduction))
@@ -44,22 +44,38 @@ def reduce_blocks(blocks: Sequence[Block], recipe: Recipe) -> list[Cells]:
     return [reduce(Groups.of(block, recipe.grid), recipe) for block in join(blocks)]
 
 
-@np.errstate(all="ignore")
-def reduce_in_order(samples: Samples, carries: Bundle | None, recipe: Recipe, catalog: Catalog) -> Cells:
-    """Reduces sorted samples for a recipe with carrying aggregates, and advances `carries`.
+def reduce_samples(samples: Samples, recipe: Recipe, readings: Readings | None = None) -> Cells:
+    """Reduces sorted samples. Without their `readings`, they add nothing to carrying aggregates."""
+    return reduce(Groups.of(block_of(samples), recipe.grid), recipe, readings)
 
-    Without `carries`, the samples contribute nothing to those aggregates.
+
+@np.errstate(all="ignore")
+def reduce_in_order(readings: Readings, states: Bundle, recipe: Recipe) -> tuple[Cells, Cells]:
+    """Reduces readings and advances the carries in `states`.
+
+    Returns their cells, and cells with no sample that amend the windows of earlier readings.
     """
-    if carries is None:
-        contributions = [each.totals.blank(len(samples)) for each in recipe.carrying]
-    else:
-        readings = Readings.from_samples(samples)
-        contributions = [
-            each.contribute(readings, carries.get(each.carry), recipe.rules) for each in recipe.carrying
-        ]
-    return reduce(
-        Groups.of(block_of(samples, catalog.series.thing), recipe.grid), recipe, Bundle(*contributions)
-    )
+    amended = []
+    for each in recipe.stateful:
+        readings.contributions[each.totals], found = each.advance(
+            readings, states.get(each.carry), recipe.rules
+        )
+        amended.append(amending_cells(found, recipe))
+    return reduce_samples(readings.samples, recipe, readings), Cells.concat(amended)
+
+
+def blank_cells(series: Array, start: Array, recipe: Recipe) -> Cells:
+    """Returns cells that have no sample and change no totals."""
+    totals = Bundle(*(each.totals.blank(len(series)) for each in recipe.reducers))
+    return attrs.evolve(Cells.blank(len(series)), series=series, start=start, totals=totals)
+
+
+def amending_cells(amendments: Amendments | None, recipe: Recipe) -> Cells:
+    if amendments is None:
+        return Cells.blank()
+    cells = blank_cells(amendments.series, recipe.grid.start_of(amendments.time), recipe)
+    cells.totals.set(amendments.change)
+    return cells
 
 
 @np.errstate(all="ignore")

@@ -13,23 +13,26 @@ import numpy as np
 
 from thinghistory.core import aggregates, ops
 from thinghistory.core.aggregates.aggregate import Totals
-from thinghistory.core.aggregates.carrying import Carrying
+from thinghistory.core.aggregates.carrying import Stateful
 from thinghistory.core.aggregates.cells import Cells
 from thinghistory.core.aggregates.increase import Meter
-from thinghistory.core.aggregates.time_avg import HeldNumber
 from thinghistory.core.catalog import Define, LayoutColumns, Layouts, SavedCatalog, SeriesTable
 from thinghistory.core.columnar.samples import Samples
 from thinghistory.core.columnar.table import Bundle
+from thinghistory.core.columnar.values import FLOAT
 from thinghistory.core.delivery.feed import FeedState
 from thinghistory.core.delivery.ring import EntryRange
 from thinghistory.core.delivery.update_feed import OrderRange, UpdateState
-from thinghistory.core.delivery.window_feed import Carries, MinOrders, WindowState
+from thinghistory.core.delivery.window_feed import MinOrders, WindowState
 from thinghistory.core.entries.entries import Entries, EntryRows, Properties, Results, absent_like, is_present
 from thinghistory.core.history.block import Block, Extents
 from thinghistory.core.history.current import CurrentSamples
 from thinghistory.core.registry import SavedRegistration, SavedRegistry
 from thinghistory.core.state import SavedState
+from thinghistory.core.time.instants import EARLIEST
 from thinghistory.core.time.spans import Spans, SpanSlots
+from thinghistory.core.windows.carries import Carries
+from thinghistory.core.windows.owed import OwedState, ThingClocks
 from thinghistory.core.windows.recipe import IN_BRACKETS, SHOWS_VALUE
 from thinghistory.core.windows.timers import Timers
 from thinghistory.disk.encoding.form import Form, Stored
@@ -86,15 +89,28 @@ class _CellsForm(Form):
 
 
 class _CarriesForm(Form):
-    """Format 2 always has the columns of these two carries. A held number's time is the series' latest."""
-
     def dump(self, value: Carries) -> Stored:
-        always = Bundle(HeldNumber.blank(len(value)), Meter.blank(len(value)), *value.states.tables())
-        return _dump_totals(always) | super().dump(value)
+        return super().dump(value) | _dump_totals(value.states)
 
     def load(self, stored: Stored, **further: Any) -> Any:
-        kinds = (each.carry for each in aggregates.AGGREGATES if isinstance(each, Carrying))
-        return super().load(stored, states=_load_totals(stored, kinds))
+        kinds = (each.carry for each in aggregates.AGGREGATES if isinstance(each, Stateful))
+        states = _load_totals(stored, kinds)
+        if "last" in stored:
+            return super().load(stored, states=states)
+        return _carries_of_0_3(stored, states)
+
+
+def _carries_of_0_3(stored: Stored, states: Bundle) -> Carries:
+    """Converts the carries of releases up to 0.3, which had just a held number and a meter's last reading."""
+    meter, passed, series = states.get(Meter), stored["passed"], stored["series"]
+    meter.number[:, -1] = np.where(passed, stored["accepted"], stored["reading"])
+    meter.time[:, -1] = meter.last_read
+    meter.known_from[stored["basis"] < EARLIEST] = EARLIEST + 1
+    unknown = attrs.evolve(Samples.blank(len(series)), series=series, time=stored["time"])
+    kind = np.full(len(series), FLOAT, np.uint8)
+    return Carries(
+        series, attrs.evolve(unknown, kind=kind, bits=stored["number"].view(np.int64)), unknown, states
+    )
 
 
 class _PropertiesForm(Form):
@@ -151,7 +167,11 @@ _window_state = _declare(
                                first_order="first_order", flags="flags")),
     cells=("cells", _declare(TABLE, Cells, _CellsForm, **_SAMPLE, start="start", count="count")),
     min_orders=("floors", _declare(TABLE, MinOrders, thing="thing", order="order")),
-    carries=("carry", _declare(TABLE, Carries, _CarriesForm, series="series", latest="time")))
+    carries=("carry", _declare(TABLE, Carries, _CarriesForm, series="series", last=("last", _samples),
+                               closed=("closed", _samples))),
+    owed=("owed", _declare(None, OwedState, over=("over", _spans), coming=("coming", _spans),
+                           clocks=("clocks", _declare(TABLE, ThingClocks, thing="thing", offset="offset",
+                                                      deadline="deadline", shown="shown")))))
 _no_state = _declare(None, FeedState)
 _orders = _declare(TABLE, OrderRange, first="first", last="last")
 
@@ -167,7 +187,7 @@ _declare("Records", ops.Records, data="data", first_order="first_order", positio
          wall="wall", recovered="recovered")
 _declare("Extend", ops.Extend, blocks="blocks", now="now", wall="wall")
 _declare("Remember", ops.Remember, key="key", now="now")
-_declare("Close", ops.Close, feed="feed", entries="entries", deliveries="deliveries",
+_declare("Close", ops.Close, feed="feed", entries="entries", deliveries="deliveries", now="now", wall="wall",
          which=("keys", lambda stored: (_spans if "thing" in stored else _orders)(stored)))
 _declare("Register", ops.Register, token="token", id="id", things="things", parameters="parameters",
          feed="feed", seed=("seed", _feed_state), first_sequence="first_sequence", entries="entries",

@@ -15,7 +15,7 @@ from thinghistory.core.entries.batch import HistoryBatch, HistoryEntry
 from thinghistory.core.messages import printable
 from thinghistory.core.time.instants import to_text
 from thinghistory.formats.output.text_table import text_table
-from thinghistory.formats.output.writing import as_text, property_of
+from thinghistory.formats.output.writing import as_text
 
 _CELLS_PER_PAGE = 300_000
 _LONGEST_TEXT = 60
@@ -84,10 +84,12 @@ def _updates(entries: list[HistoryEntry], times: dict[int, str]) -> Iterator[_Se
 def _windows(entries: list[HistoryEntry], times: dict[int, str]) -> Iterator[_Section]:
     properties: dict[str, list[str]] = defaultdict(list)
     for key in dict.fromkeys(key for entry in entries for key in entry.values):
-        properties[property_of(key)].append(key)
+        properties[aggregates.property_of(key)].append(key)
     for name, keys in properties.items():
         keys.sort(
-            key=lambda key: aggregates.rank(found) if (found := aggregates.of_key(key)) else (math.inf,)
+            key=lambda key: (
+                (aggregates.rank(found[1]), key) if (found := aggregates.of_key(key)) else ((math.inf,), key)
+            )
         )
         own = [entry for entry in entries if any(key in entry.values for key in keys)]
         columns = [

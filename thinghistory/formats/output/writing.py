@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from thinghistory.core import aggregates
+from thinghistory.core.aggregates import property_of
 from thinghistory.core.entries.batch import HistoryBatch, jsonable
 from thinghistory.core.time.instants import to_texts
 from thinghistory.formats.table import EXACT_FLOATS, greatest_size
@@ -79,11 +79,6 @@ def pieces(batches: Iterable[HistoryBatch]) -> Iterator[tuple[HistoryBatch, Arra
             arrays = piece.to_numpy()
             start, step = start + step, min(4 * step, _SLOTS_AT_ONCE // len(arrays) + 1)
             yield piece, arrays
-
-
-def property_of(key: str) -> str:
-    """Returns the property of a key such as `temp.Avg`."""
-    return key.removesuffix(found.suffix) if (found := aggregates.of_key(key)) else key
 
 
 @contextmanager

@@ -120,8 +120,11 @@ class WritableEngine(Engine):
         return self._throttle()
 
     def close_windows(self) -> None:
-        with self.write():
-            self._close_due(LATEST)
+        now, wall, more = self.now(), self.clock.time_ns(), True
+        while more:
+            with self.write():
+                more = self._close_due(LATEST, now, wall)
+            self._throttle()
 
     @contextmanager
     def use(self, token: str) -> Iterator[Registration]:
@@ -177,14 +180,16 @@ class WritableEngine(Engine):
 
     def catch_up(self) -> int:
         """Does all that is due, for `ManualClock`, and returns the nanoseconds until more is."""
-        with self._lock:
-            if not self._running:
-                return LATEST
-            self._step()
-            self.journal.asleep = True
-        self._run_upkeep()
-        with self._lock:
-            return self._deadline() - self.now()
+        while True:
+            with self._lock:
+                if not self._running:
+                    return LATEST
+                self._step()
+                self.journal.asleep = True
+            self._run_upkeep()
+            with self._lock:
+                if (wait := self._deadline() - self.now()) > 0:
+                    return wait
 
     @deferring_signals
     def close(self) -> None:
@@ -254,7 +259,7 @@ class WritableEngine(Engine):
             raise
         if (now := self.now()) >= self._retry_at:
             try:
-                self._close_due(now)
+                self._close_due(now, now, self.clock.time_ns())
                 if now >= self._next_expiry:
                     self._expire_tokens(now)
                 self._backoff.reset()
@@ -270,11 +275,17 @@ class WritableEngine(Engine):
     def _records(self, data: bytes, position: tuple[int, int] | None) -> ops.Records:
         return ops.Records(data, self._state.next_order, position, self.now(), self.clock.time_ns())
 
-    def _close_due(self, now: int) -> None:
-        state = self._state
-        for feed in [feed for feed in state.registry.feeds.values() if feed.deadline <= min(now, LATEST - 1)]:
-            which, entries = feed.due(now, state.view, state.current)
-            self._commit(state.registry.route(feed, which, entries), durable=feed.persistent)
+    def _close_due(self, until: int, now: int, wall: int) -> bool:
+        """Closes what is due by `until`, or of very many windows the earliest. Returns whether more is."""
+        state, more = self._state, False
+        for feed in [feed for feed in state.registry.feeds.values() if feed.deadline <= until]:
+            if feed.is_due(until, (view := state.view(now, wall)).present):
+                which, entries = feed.due(until, view, state.current)
+                self._commit(
+                    state.registry.route(feed, which, entries, view.present), durable=feed.persistent
+                )
+                more |= feed.is_due(until, view.present)
+        return more
 
     def _expire_entries(self, registration: Registration) -> None:
         if registration.parameters.max_age:
