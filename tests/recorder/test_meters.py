@@ -134,10 +134,10 @@ def add_faults(simulated, random, meter, pace):
                 simulated.falsify(at, random.uniform(-1, 0.3) * level + np.arange(length) * pace / 10)
             case "outage":
                 simulated.outage(at, length)
-            case "reset" if meter == "total" and far and simulated.ran[at - 4 : at + 5].min() >= 0:
-                simulated.go_on_from(at, *[simulated.ran[at] * random.integers(2)] * 2)
-                return at
-            case "swap" if meter == "total" and level > 1000 * pace:
+            case "reset" if meter == "total" and far and simulated.ran.min() >= 0:
+                simulated.go_on_from(at, *[min(simulated.ran[at], pace / 10) * random.integers(2)] * 2)
+                break
+            case "swap" if meter == "total" and level > 2000 * pace:
                 simulated.go_on_from(at, level * random.uniform(0.3, 0.8), 0)
 
 

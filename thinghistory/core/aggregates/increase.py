@@ -144,11 +144,11 @@ def _advance(
     if len(rows):
         own = np.searchsorted(rows, edges)
         moved, own = series[sizes_of(own) > 0], own[changes(own)]
-        via_zero, times = np.zeros(len(rows), bool), time[rows]
+        via_zero, gap = np.zeros(len(rows), bool), (time - basis).view(np.uint64).astype(np.float32)
         if zeros is not None:
             via_zero = zeros[rows] > previous(zeros[rows], own[:-1], np.zeros(1, np.int64))
         via_zero[own[:-1]] |= carry.at_zero[moved]
-        new = Changes(number[rows], times, (times - basis[rows]).view(np.uint64).astype(np.float32), via_zero)
+        new = Changes(number[rows], time[rows], gap[rows], via_zero)
         amount[rows], doubtful, amendments = _judged(new, sizes_of(own), moved, carry, rules)
         basis[rows[doubtful]], carry.at_zero[moved] = EARLIEST, False
     if (known_from := carry.known_from[series]).max() > EARLIEST:

@@ -15,9 +15,9 @@ from thinghistory.core.time.instants import DAY, STRAY
 
 LONGEST = 8  # changes in an excursion
 AROUND = 4  # steps on each side that set the pace
-PADDING = LONGEST + AROUND + 1  # blank rows that must surround each series
-AHEAD = 2 * (LONGEST + AROUND) + 1  # changes that a verdict can depend on: the steps around may be false too
-BEHIND = AHEAD + LONGEST + 1
+PADDING = LONGEST + AROUND + 2  # blank rows that must surround each series
+AHEAD = 2 * (LONGEST + AROUND) + 2  # changes that a verdict can depend on: the steps around may be false too
+BEHIND = AHEAD + 2 * LONGEST + 1
 
 _SILENCE = 100 * DAY
 _STEEP, _JITTER = 0.1, 0.01  # shares of the reading
@@ -74,14 +74,31 @@ def _around(first: Array, last: Array, count: int = AROUND) -> Array:
     return np.vstack([first - offsets, last + offsets])
 
 
+@attrs.define(eq=False, slots=False)
+class _Trips(Table):
+    """Round trips: the change that leaves a level, the one that returns to it, and how far off it stays."""
+
+    out: Array
+    back: Array
+    distance: Array
+    from_rest: Array  # whether it went far from a level at which the meter had stood for longer
+
+
 class _Steps:
     """The steps from each change to the next, before any reading is known to be false."""
 
     def __init__(self, changes: Changes, level: Array, step: Array, meter: str) -> None:
-        self._changes, self._meter, self._size = changes, meter, abs(step)
-        self._steep = _is_under(changes.number, level, _STEEP) & (meter != "net")
+        self._changes, self._meter, self._step, self._size = changes, meter, step, abs(step)
+        share = step / abs(level)
+        self._steep = share < (-np.inf if meter == "net" else -_STEEP)
         self._suspect = self._steep.copy()  # the steps that say nothing of the pace
         self._jumps = self._find_jumps()
+        self._far = abs(share) >= (_JITTER if meter == "total" else 0.5)
+
+    def _stay(self, rows: Array) -> Array:
+        """Returns about how many readings each change stood for."""
+        own = self._changes
+        return np.asarray(np.fmax((own.time[rows + 1] - own.time[rows]) / own.gap[rows + 1], 1))
 
     def _find_jumps(self) -> Array:
         """Marks the steps that are far larger than two of those around them, or where those are missing."""
@@ -103,53 +120,92 @@ class _Steps:
         return np.asarray(np.fmax.reduce(rates, initial=0) * np.maximum(gap, least))
 
     def false_readings(self) -> Array:
-        number, false = self._changes.number, np.zeros(len(self._size), bool)
-        out, back, distance = self._round_trips()
-        lone = self._lone_readings()
+        false, lone, trips = np.zeros(len(self._size), bool), self._lone_readings(), self._round_trips()
         self._suspect[lone] = self._suspect[lone + 1] = True
-        if len(out):
-            # What a resetting meter does each day, from near zero and back, is no fault of its neighbours.
-            daily = (self._meter == "resetting") & (number[out] > number[out - 1])
-            daily &= distance < _ABSURD * np.fmax.reduce(self._size[_around(out, back, 1)], initial=0)
-            daily &= number[back] <= np.fmax(self._size[out - 1], self._size[back + 1])
-            self._suspect[spread(out[~daily], (back + 1 - out)[~daily])] = True
-            found = ~daily & self._is_too_fast(out, back, distance)
-            false[spread(out[found], (back - out)[found])] = True
-        false[lone[~false[lone - 1] & ~false[lone + 1]]] = True
+        if len(trips):
+            slow = np.sort(self._size[_around(trips.out, trips.back)], axis=0)[:2]
+            slow = np.nan_to_num(np.fmax(*slow))  # the pace, if nearly all steps around should be false
+            possible = ~self._is_usual_life(trips, slow)
+            glaring = trips[possible & (trips.from_rest | (trips.distance >= _VERY_FAST * slow))]
+            self._suspect[spread(glaring.out, glaring.back + 1 - glaring.out)] = True
+            found = trips[possible & self._is_too_fast(trips)]
+            false[spread(found.out, found.back - found.out)] = True
+        number = self._changes.number
+        repeated = (number[lone - 1] == number[lone + 1]) & (self._step[lone] > 0)
+        false[lone[repeated | ~false[lone - 1] & ~false[lone + 1]]] = True
         return false
 
-    def _round_trips(self) -> tuple[Array, Array, Array]:
-        """Returns the jumps that leave the level, those that return, and how far off each trip stays."""
-        number, out = self._changes.number, np.flatnonzero(self._jumps)
-        length, pair = np.nonzero(self._jumps[out + np.arange(1, LONGEST + 1)[:, None]])
+    def _round_trips(self) -> _Trips:
+        number, far = self._changes.number, np.flatnonzero(self._far)
+        leaves = self._jumps.copy()
+        leaves[far[self._stay(far - 1) > 1.5]] = True  # a meter at rest has no small steps to compare with
+        out = np.flatnonzero(leaves)
+        later = out + np.arange(1, LONGEST + 1)[:, None]
+        length, pair = np.nonzero(_NEAR * abs(number[later] - number[out - 1]) <= self._size[out])
         out, back = out[pair], out[pair] + length + 1
-        returns = _NEAR * abs(number[back] - number[out - 1]) <= np.minimum(self._size[out], self._size[back])
+        moved = number[back] - number[out - 1]
+        returns = _NEAR * abs(moved) <= self._size[back]
         if self._meter == "resetting":
             returns &= ~_is_under(number[back], number[out - 1], _JITTER)
         out, back = out[returns], back[returns]
         left, right, inner = number[out - 1], number[back], number[_inner(out, back - 1)]
-        distance = np.minimum(abs(inner - left), abs(inner - right)).min(axis=0)
-        # Between two false readings, a true one looks like a trip too. The level is where most others are.
-        others = number[_around(out, back - 1, AROUND + 1)]
-        votes = np.nansum(np.sign(abs(others - number[out]) - abs(others - left)), axis=0)
-        found = (distance > 0) & (distance >= _NEAR * abs(right - left)) & (votes >= 0)
-        return out[found], back[found], distance[found]
+        distance, time = np.minimum(abs(inner - left), abs(inner - right)).min(axis=0), self._changes.time
+        from_rest = self._far[out] & (self._stay(out - 1) > 1.5) & (left != 0)
+        from_rest &= (
+            (time[back] - time[out] < time[out] - time[out - 1]) | self._steep[out] | self._steep[back]
+        )
+        trips = _Trips(out, back, distance, from_rest)
+        jumps = from_rest | self._jumps[out] & self._jumps[back]
+        trips = trips[jumps & (distance > 0) & (distance >= _NEAR * abs(right - left))]
+        trips = trips[self._leaves_the_level(trips)]
+        # The step that ends one trip starts none that returns less well.
+        miss = abs(number[trips.back] - number[trips.out - 1]) / trips.distance
+        np.minimum.at(least := np.full(len(number), np.inf), trips.back, miss)
+        return trips[miss <= least[trips.out]]
 
-    def _is_too_fast(self, out: Array, back: Array, distance: Array) -> Array:
+    def _leaves_the_level(self, trips: _Trips) -> Array:
+        """Between two false readings, true ones look like a trip too. The level is where most are."""
+        number, rows = self._changes.number, _around(trips.out, trips.back - 1, AROUND + 1)
+        side = np.sign(abs(number[rows] - number[trips.out]) - abs(number[rows] - number[trips.out - 1]))
+        votes = np.nansum(side * np.minimum(self._stay(rows), AROUND), axis=0)
+        return np.asarray(votes >= (trips.back - trips.out) / 4)
+
+    def _is_usual_life(self, trips: _Trips, slow: Array) -> Array:
+        """Marks the round trips that this kind of meter makes by itself, unless they are absurdly large."""
+        number, (out, back), absurd = self._changes.number, (trips.out, trips.back), _ABSURD * slow
+        if self._meter == "total":
+            return np.zeros(len(trips), bool)
+        # It ran there and back in like steps, as a battery does.
+        within = np.where(back > out + 1, self._size[_inner(out + 1, back - 1)].max(axis=0), 0)
+        usual = (within > trips.distance / 4) & (within < absurd)
+        if self._meter == "resetting":
+            # It rose and was reset, or was reset and rose for a while, up to about the old level by chance.
+            rose = self._step[out] > 0
+            fallen = number[np.where(rose, back, out)]
+            runs_on = np.where(
+                rose, fallen <= np.fmax(self._size[out - 1], self._size[back + 1]), back > out + 1
+            )
+            usual |= (
+                runs_on
+                & (fallen >= 0)
+                & (fallen <= _FAST * slow)
+                & (trips.distance < np.where(rose, absurd, _VERY_FAST * slow))
+            )
+            usual |= trips.from_rest & (_FAST * abs(number[back] - number[out - 1]) > trips.distance)
+        return np.asarray(usual)
+
+    def _is_too_fast(self, trips: _Trips) -> Array:
         """Marks the round trips that the meter cannot have run."""
-        own = self._changes
+        own, out, back = self._changes, trips.out, trips.back
         gap = np.minimum(own.gap[out], own.gap[back])
         if self._meter == "resetting":  # it may fall at any speed
-            gap = np.where(own.number[back] > own.number[back - 1], own.gap[back], own.gap[out])
+            gap = np.where(self._step[back] > 0, own.gap[back], own.gap[out])
         span = own.gap[out] + (own.time[back] - own.time[out]).view(np.uint64)
         meanwhile = abs(own.number[back] - own.number[out - 1]) * np.fmin(gap / span, 1)
-        usual = np.maximum(self._usual(out, back, gap), meanwhile)
-        fast = (usual > 0) & (distance >= _FAST * usual)
-        if self._meter == "total":
-            return np.asarray(fast)
-        # A battery that charges and discharges in like steps has not jumped.
-        within = np.where(back > out + 1, self._size[_inner(out + 1, back - 1)].max(axis=0), 0)
-        return np.asarray(fast & ((within <= distance / 4) | (within >= _ABSURD * usual)))
+        usual, rows = np.maximum(self._usual(out, back, gap), meanwhile), _around(out, back)
+        both_ways = ((self._step[rows] < 0) & ~self._suspect[rows]).any(axis=0) | (self._meter == "net")
+        fast = trips.distance >= np.where(both_ways, _NEAR * _FAST, _FAST) * usual
+        return np.asarray(fast & ((usual > 0) | trips.from_rest))
 
     def _lone_readings(self) -> Array:
         """Returns the single readings that break the order of a rising meter, whatever its pace."""
@@ -167,8 +223,9 @@ class _Steps:
     def judge_falls(self, step: Array, level: Array, gap: Array) -> None:
         """Changes the steps that are resets to the new reading, and those to another meter to 0."""
         own, resetting = self._changes, self._meter == "resetting"
-        rows = np.flatnonzero(_is_under(own.number, level, _JITTER if resetting else _STEEP) | self._jumps)
-        if not len(rows := rows[step[rows] < 0]):
+        rows = np.flatnonzero(step < 0)
+        under = _is_under(own.number[rows], level[rows], _JITTER if resetting else _STEEP)
+        if not len(rows := rows[under | self._jumps[rows]]):
             return
         number, level, usual = own.number[rows], level[rows], self._usual(rows, rows, gap[rows])
         steep, expected = _is_under(number, level, _STEEP), own.via_zero[rows] | resetting
@@ -176,7 +233,7 @@ class _Steps:
             broken = steep | _is_under(number, level, _JITTER) & (number <= _NEAR * usual)
         else:
             broken = steep | (usual > 0) & (-step[rows] >= _VERY_FAST * usual)
-        from_zero = np.where(expected, (usual == 0) | (number <= _ABSURD * usual), number <= _FAST * usual)
+        from_zero = (number <= np.where(expected, _ABSURD, _NEAR * _FAST) * usual) | expected & (usual == 0)
         step[rows[broken]] = np.where(from_zero & (number > 0), number, 0)[broken]
 
 

@@ -13,7 +13,7 @@ from thinghistory.core.columnar.table import Table
 from thinghistory.core.delivery.feed import Feed, FeedState
 from thinghistory.core.entries.entries import NO_ENTRIES, Entries, from_cells, with_empty
 from thinghistory.core.entries.unchanged import with_unchanged
-from thinghistory.core.history.block import Block, has_long_runs, samples_of
+from thinghistory.core.history.block import Block, has_long_runs, samples_by_series
 from thinghistory.core.history.current import Current
 from thinghistory.core.history.present import Present
 from thinghistory.core.history.view import HistoryView
@@ -111,7 +111,7 @@ class WindowFeed(Feed):
     def _absorb_in_order(self, blocks: list[Block], timers: Timers, view: HistoryView) -> Timers:
         """Reduces samples that need the ones before them. Returns the timers, with any that they reopen."""
         recipe, self._carries = self.recipe, self._carries.grown(self.catalog.series_count)
-        taken = self._carries.take(samples_of(blocks).by_series(), timers, recipe, self._own(view))
+        taken = self._carries.take(samples_by_series(blocks), timers, recipe, self._own(view))
         self._add(Cells.concat([*taken.cells, amendments := Cells.concat(taken.amendments)]))
         if len(amendments):
             amended = windows_of(amendments, recipe, self.catalog)

@@ -4,13 +4,13 @@ A block keeps an update's values side by side, so their time is stored, sorted a
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import attrs
 import numpy as np
 
 from thinghistory.core.columnar import values
-from thinghistory.core.columnar.arrays import Array, arrange, changes, edges_of, find, ranks, sizes_of
+from thinghistory.core.columnar.arrays import Array, arrange, changes, edges_of, find, ranks, sizes_of, spread
 from thinghistory.core.columnar.samples import Samples
 from thinghistory.core.columnar.table import Table, is_nones, nones
 from thinghistory.core.columnar.values import ABSENT, FLOAT, PACKED
@@ -205,6 +205,23 @@ def block_of(samples: Samples, thing_of: Array | None = None) -> Block:
 def samples_of(blocks: Iterable[Block], *, by_arrival: bool = False) -> Samples:
     samples = Samples.concat([block.samples(by_arrival=by_arrival) for block in blocks])
     return samples.by_arrival() if by_arrival else samples
+
+
+def samples_by_series(blocks: Sequence[Block]) -> Samples:
+    """Returns the samples sorted by series, time and order. One block's long runs are moved whole."""
+    if len(blocks) != 1 or not has_long_runs(block := blocks[0]):
+        return samples_of(blocks).by_series()
+    column, run = np.nonzero(block.kinds != ABSENT)
+    index = np.argsort(block.series[column, run])
+    column, run = column[index], run[index]
+    if not changes(series := block.series[column, run]).all():
+        return samples_of(blocks).by_series()
+    sizes = sizes_of(block.edges)[run]
+    rows = spread(block.edges[run], sizes)
+    places = rows + (column * len(block.time)).repeat(sizes)
+    packed = nones(len(rows)) if block.packed is None else block.packed.take(places)
+    own = block.kinds[column, run].repeat(sizes), block.bits.take(places), packed
+    return Samples(*own, series.repeat(sizes), block.time[rows], block.order[rows])
 
 
 def has_long_runs(block: Block) -> bool:
