@@ -33,20 +33,30 @@ windows = _together(  # for `history_parameters`
         "--window -w", "LENGTH", "Such as 15m, 1h, 1d, 1w, 1mo or 1y; all gives one entry for each thing."
     ),
     repeatable(
-        "--compute", "LIST", "Of avg,min,max,n (the default), sum, std, first, time_avg and increase."
+        "--compute",
+        "LIST",
+        "Of avg,min,max,n (the default), sum, std, first, median, p95 and the like, angle_avg, increase, "
+        "time_avg, integral, coverage, duration and starts.",
     ),
     repeatable("--property -p properties", "NAME", "Only this property, or glob. Repeatable."),
     option("--tz", "ZONE", "Of the windows and times, such as Europe/Berlin or +05:30. UTC by default."),
     option("--window-offset", "LENGTH", "Shifts the windows: with 6h, a day starts at 06:00."),
-    option("--max-hold", "LENGTH", "How long time_avg holds a value at most."),
+    option("--max-hold", "LENGTH", "How long a value holds at most."),
     option(
-        "--meter", "total|resetting", "For increase: with resetting, each fall is a reset.", default="total"
+        "--meter",
+        "total|resetting|net",
+        "For increase: a daily counter resets, and a net one runs both ways.",
+        default="total",
     ),
+    option("--fill", "previous", "Gives a window with no value the one from before it."),
 )
 results = _together(  # for an `Output`
     option("--format -f form", "table|csv|jsonl|parquet", "By default a table, or what --output ends in."),
     option("--output -o", "FILE", "Writes there, not to standard output.", type=Path),
-    option("--plot", "FILE", "Also draws a .png, .svg or .pdf: the mean with a min-max band.", type=Path),
+    click.option("--wide", is_flag=True, help="One row for each time, and a column for each thing and key."),
+    option(
+        "--plot", "FILE", "Also draws a .png, .svg or .pdf: the first aggregate, or as described.", type=Path
+    ),
 )
 reading = _together(  # for `read_options`, with --tz
     option("--thing", "NAME", "The thing of every row; by default the file's stem."),
@@ -77,12 +87,14 @@ def history_parameters(given: Mapping[str, Any], *, aggregated: bool) -> History
             window_offset=given["window_offset"] or 0,
             max_hold=given["max_hold"],
             meter=given["meter"],
+            fill=given["fill"],
         )
     except InputError as error:
         names = {
             "sampling_window": "--window",
             "compute": "--compute",
             "meter": "--meter",
+            "fill": "--fill",
             "timezone": "--tz",
             "window_offset": "--window-offset",
             "max_hold": "--max-hold",

@@ -33,16 +33,17 @@ def summarize(files: tuple[str, ...], **given: Any) -> None:
     import attrs
 
     from thinghistory.files.file_history import FileHistory
-    from thinghistory.files.inputs import Inputs
     from thinghistory.files.report import TerminalReport
     from thinghistory.files.results import Output
-    from thinghistory.files.summary import for_a_screen
+    from thinghistory.files.summary import for_a_screen, inputs_for
 
-    destination = Output(given["form"], given["output"], given["plot"], [Path(file) for file in files])
+    destination = Output(
+        given["form"], given["output"], given["plot"], given["wide"], [Path(file) for file in files]
+    )
     asked = history_parameters(given, aggregated=True)
     with (
         TerminalReport() as report,
-        Inputs([*files], read_options(given), report, asked.properties) as inputs,
+        inputs_for([*files], read_options(given), report, asked) as inputs,
         FileHistory(inputs) as history,
     ):
         parameters = for_a_screen(history, asked) if given["window"] is None else asked
@@ -85,6 +86,7 @@ def import_(directory: Path, files: tuple[str, ...], history_limit: int | None, 
 @repeatable("--things", "GLOB", "Only these things. Repeatable.")
 @option("--start", "TIME", "From then on: 2024-05-01, 2024-05-01T10:00Z, or 2h for that long ago.")
 @option("--end", "TIME", "Until just before then.")
+@option("--at", "TIME", "In place of the history, each thing's values as of then.")
 @windows
 @results
 def read(directory: Path, things: tuple[str, ...], start: str | None, end: str | None, **given: Any) -> None:
@@ -94,12 +96,17 @@ def read(directory: Path, things: tuple[str, ...], start: str | None, end: str |
     """
     from thinghistory.files.report import TerminalReport
     from thinghistory.files.results import Output
-    from thinghistory.files.selection import select
+    from thinghistory.files.selection import moment, select
     from thinghistory.recording.recorder import Recorder
 
-    destination = Output(given["form"], given["output"], given["plot"])
+    destination = Output(given["form"], given["output"], given["plot"], given["wide"])
     parameters = history_parameters(given, aggregated=given["window"] is not None)
+    at = moment(given["at"], "--at", parameters.timezone)
+    if at and (start or end or any(given[name] for name in ("window", "compute", "properties", "plot"))):
+        raise InvalidValueError(
+            "--at gives all values at one time: leave out ranges, windows, properties and plots"
+        )
     with TerminalReport() as report, Recorder(directory, read_only=True) as recorder:
         selection = select(recorder, [*things] or ["*"], start, end, parameters.timezone)
         destination.draw(selection, parameters, report)
-        destination.write(selection.scan(parameters), report)
+        destination.write(selection.at(at, parameters) if at else selection.scan(parameters), report)

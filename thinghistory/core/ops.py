@@ -11,6 +11,7 @@ from thinghistory.core.catalog import Define
 from thinghistory.core.columnar.table import Table
 from thinghistory.core.delivery.feed import FeedState
 from thinghistory.core.delivery.ring import EntryRange, Ring
+from thinghistory.core.descriptions import Describe
 from thinghistory.core.entries.entries import Entries
 from thinghistory.core.history.block import Block
 from thinghistory.core.history.losses import Losses
@@ -111,7 +112,17 @@ class Reopen:
 
 
 LoggedOp = (
-    Define | Records | Extend | Remember | Close | Register | Unregister | Positions | DeleteThing | Reopen
+    Define
+    | Records
+    | Extend
+    | Remember
+    | Close
+    | Register
+    | Unregister
+    | Positions
+    | DeleteThing
+    | Reopen
+    | Describe
 )
 
 # The operations below are upkeep. They are not logged, since recovery does without them or finds them again.

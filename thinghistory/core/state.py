@@ -12,6 +12,7 @@ from thinghistory.core.columnar.arrays import Array, distinct
 from thinghistory.core.columnar.values import ABSENT
 from thinghistory.core.delivery.ring import EntryRange
 from thinghistory.core.delivery.window_feed import WindowFeed
+from thinghistory.core.descriptions import Describe, Descriptions
 from thinghistory.core.history.block import Block
 from thinghistory.core.history.current import Current, CurrentSamples
 from thinghistory.core.history.history import SampleHistory
@@ -31,6 +32,7 @@ class SavedState:
     current: CurrentSamples
     registry: SavedRegistry
     counters: Sequence[int]
+    descriptions: Sequence[Describe] = ()
 
 
 class State:
@@ -39,6 +41,7 @@ class State:
         self.current = Current()
         self._history = SampleHistory()
         self.registry = Registry(self.catalog)
+        self.descriptions = Descriptions(self.catalog)
         self.idempotency_keys = UsedKeys()
         self.next_order = 0
         self.position = (0, 0)  # in the journal
@@ -74,6 +77,8 @@ class State:
             case Define():
                 self.catalog.define(op)
                 self.registry.admit(op)
+            case Describe():
+                self.descriptions.add(op)
             case ops.Register():
                 self.registry.register(op)
             case ops.Unregister():
@@ -110,6 +115,7 @@ class State:
         blocks = [part for block in blocks for part in block.pick(self.catalog.series.live[block.series])]
         if blocks:
             self.samples += sum(block.bits.size for block in blocks)
+            blocks = [part for block in blocks for part in self.descriptions.screened(block)]
             self.current.absorb(blocks, wall)
             self._history = self._history.plus(blocks, self.largest_merge)
             view = self.view(op.now, op.wall)
@@ -143,7 +149,9 @@ class State:
         """Returns a snapshot of all but the history, the idempotency keys and the rings' entries."""
         current = self.current.samples[np.flatnonzero(self.current.samples.kind != ABSENT)]
         counters = self.next_order, *self.position, self.now, self.wall, self.samples
-        return SavedState(self.catalog.dump(), current, self.registry.save(), counters)
+        return SavedState(
+            self.catalog.dump(), current, self.registry.save(), counters, self.descriptions.rules
+        )
 
     def copy(self) -> State:
         """Returns an independent copy that has only the persistent registrations."""
@@ -159,6 +167,8 @@ class State:
         self = cls(Catalog.load(saved.catalog))
         self.current.put(saved.current)
         self._history, self.idempotency_keys = history, keys
+        for rule in saved.descriptions:
+            self.descriptions.add(rule)
         self.registry.restore(saved.registry, ranges)
         self.next_order, file, offset, self.now, self.wall, self.samples = saved.counters
         self.position = file, offset

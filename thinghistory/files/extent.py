@@ -1,7 +1,7 @@
 """Measures the time span and the size of a history, to choose a round window for it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.parameters import HistoryParameters
@@ -29,3 +29,6 @@ class Scannable(Protocol):
     def scan(self, parameters: HistoryParameters) -> Iterator[HistoryBatch]: ...
 
     def extent(self) -> Extent: ...
+
+    def descriptions(self) -> dict[tuple[str, str], dict[str, Any]]:
+        """Returns the descriptions by thing and property."""

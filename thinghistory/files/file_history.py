@@ -7,7 +7,7 @@ be kept: reading a large file again is quicker than storing it. Otherwise the va
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import attrs
 import numpy as np
@@ -49,6 +49,9 @@ class FileHistory:
         staged = self._staged or self._stage(self.inputs.tables())
         return staged.scan(attrs.evolve(parameters, timezone=self.inputs.zone))
 
+    def descriptions(self) -> dict[tuple[str, str], dict[str, Any]]:
+        return {key: {"unit": unit} for key, unit in self.inputs.units.items()}
+
     def extent(self) -> Extent:
         self._extent = self._extent or self._measure()
         return self._extent
@@ -80,9 +83,11 @@ class FileHistory:
 
 def _streamed(inputs: Inputs, parameters: HistoryParameters) -> HistoryBatch | None:
     """Returns the entries, or `None` if they need staging. With a stopped clock, none closes early."""
-    if not parameters.sampling_window:
+    recipe = Recipe(parameters)
+    # Percentiles need the raw values. Held values may fill any number of windows, up to any property's last.
+    if not parameters.sampling_window or recipe.rules.percents or recipe.holds:
         return None
-    needs_order, latest = Recipe(parameters).carrying, dict[str, int]()
+    needs_order, latest = recipe.in_order, dict[str, int]()
     consumer = zone = None
     with staging.still_recorder(None, history_limit=1) as recorder:
         for rows, done in inputs.rows():

@@ -5,6 +5,7 @@ is kept: the history itself is compared, so overlapping exports and an interrupt
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 import attrs
 
 from thinghistory.core.errors import InvalidValueError
+from thinghistory.core.globs import literal_prefix
 from thinghistory.files.inputs import File, Inputs, listed
 from thinghistory.files.new_values import count_values, new_values
 from thinghistory.files.report import Report
@@ -51,6 +53,7 @@ def importing(
         with Inputs([file], options, report, may_grow=True) as inputs, _staged(inputs, recorder) as source:
             total = source.status()["history"]["samples"]
             _check_room(recorder, source, file)
+            _keep_units(inputs.units, recorder)
             added = read = 0
             for tables, compared in new_values(source, recorder):
                 recorder.extend(*tables)
@@ -58,6 +61,18 @@ def importing(
                 report.progress(f"importing {Path(file).name}", read / total)
             recorder.close_windows()
             yield Imported(os.fspath(file), source.things(), added, total - added)
+
+
+def _keep_units(units: dict[tuple[str, str], str], recorder: Recorder) -> None:
+    """Describes the properties that have no unit yet. A name with `*` or `?` would describe others too."""
+    things = defaultdict(list)
+    for (thing, name), unit in sorted(units.items()):
+        if literal_prefix(thing + name) == thing + name and "unit" not in recorder.thing(thing).description(
+            name
+        ):
+            things[name, unit].append(thing)
+    for (name, unit), own in things.items():
+        recorder.describe(own, name, unit=unit)
 
 
 @contextmanager

@@ -29,9 +29,10 @@ def listed(files: File | Iterable[File]) -> list[File]:
 
 
 class Inputs:
-    """Only properties that `patterns` may select are read. A pattern that selects none is a mistake.
+    """Unless it `reads_all`, only properties that `patterns` may select are read.
 
-    Each note is reported once, and the copies of pipes last until it is left as a context manager.
+    A pattern that selects none is a mistake. Each note is reported once, and the copies of pipes last until
+    it is left as a context manager.
     """
 
     def __init__(
@@ -42,9 +43,11 @@ class Inputs:
         patterns: tuple[str, ...] | None = None,
         *,
         may_grow: bool = False,
+        reads_all: bool = False,
     ) -> None:
         self.files, self.options, self.report, self.patterns = files, options, report, patterns
-        self._may_grow = may_grow
+        self.units: dict[tuple[str, str], str] = {}  # by thing and property, of the files read so far
+        self._may_grow, self._reads_all = may_grow, reads_all
         self._note = cache(report.note)
         self._cleanup = ExitStack()
         self._paths: dict[int, Path] = {}
@@ -80,6 +83,7 @@ class Inputs:
                     done = (number + part) / len(self.files)
                     self.report.progress(f"reading {Path(file).name}", done)
                     yield rows, done
+                self.units |= reading.units()
         for pattern in self.patterns or ():
             if self._matches and not any(pattern in found for found in self._matches.values()):
                 raise InvalidValueError(
@@ -94,4 +98,4 @@ class Inputs:
                 for pattern in self.patterns
                 if any(matches(each, key) for each in (pattern, property_of(pattern)) for key in keys)
             ]
-        return self.patterns is None or bool(self._matches[name])
+        return self.patterns is None or self._reads_all or bool(self._matches[name])

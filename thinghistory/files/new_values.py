@@ -1,9 +1,11 @@
 """Finds the values that one recorder has and another lacks.
 
 A value is known if the other has an equal one for the same thing, property and time. Repeats count: of three
-equal values, with one known, two are new. Numbers are equal by size, as 12 may be saved again as 12.0.
+equal values, with one known, two are new. Numbers are equal by size, as 12 may be saved again as 12.0,
+and a number equals its text, as which it is kept outside a valid range.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -21,6 +23,8 @@ from thinghistory.formats.pivot import codes
 from thinghistory.formats.prefetch import prefetched
 from thinghistory.formats.table import EXACT_FLOATS
 from thinghistory.recording.recorder import Recorder
+
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,19})(?:\.[0-9]+)?(?:e[+-][0-9]+)?")  # as `repr` writes one
 
 
 def new_values(source: Recorder, target: Recorder) -> Iterator[tuple[list[Rows], int]]:
@@ -136,12 +140,19 @@ def _bits(values: NDArray[Any]) -> NDArray[np.uint64]:
     kind = values.dtype.kind
     if kind == "f" or (kind in "iu" and values.min() > -EXACT_FLOATS and values.max() < EXACT_FLOATS):
         return np.asarray(np.where(values == values, values + 0.0, np.nan).view(np.uint64))
-    cells = values.tolist()
+    cells = [_as_number(each) if type(each) is str else each for each in values.tolist()]
+    values = np.fromiter(cells, object, len(cells))
     exact = np.array(list(map(_fits_a_float, cells)), bool)
     bits = np.empty(len(cells), np.uint64)
     bits[exact] = _bits(values[exact].astype(np.float64))
     bits[~exact] = pl.Series(list(map(repr, values[~exact].tolist())), dtype=pl.String).hash().to_numpy()
     return bits
+
+
+def _as_number(text: str) -> object:
+    if not _NUMBER.fullmatch(text):
+        return text
+    return int(text) if text.lstrip("-").isdecimal() else float(text)
 
 
 def _fits_a_float(value: object) -> bool:

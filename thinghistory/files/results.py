@@ -17,7 +17,7 @@ from thinghistory.core.parameters import HistoryParameters
 from thinghistory.files import plotting
 from thinghistory.files.extent import Scannable
 from thinghistory.files.report import TerminalReport
-from thinghistory.formats.output import display, writing
+from thinghistory.formats.output import display, wide, writing
 
 _FORMATS = ("table", "csv", "jsonl", "parquet")
 _LINES_AT_ONCE = 10_000
@@ -30,6 +30,7 @@ class Output:
     _format: str | None
     _output: Path | None
     _plot: Path | None
+    _wide: bool = False
     _inputs: Sequence[Path] = ()
 
     def __attrs_post_init__(self) -> None:
@@ -68,23 +69,34 @@ class Output:
 
     def _write(self, batches: Iterable[HistoryBatch], file: IO[bytes]) -> None:
         if self.format == "parquet":
-            writing.write_parquet(batches, file)
+            writing.write_parquet(batches, file, wide=self._wide)
         elif self.format == "jsonl":
-            file.writelines(text.encode() for text in _json_lines(batches, in_ascii=file.isatty()))
+            texts = _wide_lines(batches) if self._wide else _json_lines(batches)
+            file.writelines((_in_ascii(text) if file.isatty() else text).encode() for text in texts)
         else:
-            for text in display.tables(batches) if self.format == "table" else writing.csv_pieces(batches):
+            tables = display.wide_tables if self._wide else display.tables
+            for text in (
+                tables(batches) if self.format == "table" else writing.csv_pieces(batches, wide=self._wide)
+            ):
                 if file is sys.stdout.buffer and (file.isatty() or self.format == "table"):
                     write_text(text)
                 else:
                     file.write(text.encode())
 
 
-def _json_lines(batches: Iterable[HistoryBatch], *, in_ascii: bool) -> Iterator[str]:
-    """Yields the entries as JSON Lines. `in_ascii` escapes control codes, for a terminal."""
+def _json_lines(batches: Iterable[HistoryBatch]) -> Iterator[str]:
     for batch in batches:
         for start in range(0, len(batch), _LINES_AT_ONCE):
-            text = batch[start : start + _LINES_AT_ONCE].to_json_lines()
-            yield re.sub(r"[^\n -~]+", lambda run: json.dumps(run[0])[1:-1], text) if in_ascii else text
+            yield batch[start : start + _LINES_AT_ONCE].to_json_lines()
+
+
+def _wide_lines(batches: Iterable[HistoryBatch]) -> Iterator[str]:
+    return (b"\n".join([*rows, b""]).decode() for rows in wide.json_rows(batches))
+
+
+def _in_ascii(json_text: str) -> str:
+    """Escapes control codes, for a terminal."""
+    return re.sub(r"[^\n -~]+", lambda run: json.dumps(run[0])[1:-1], json_text)
 
 
 def write_text(text: str) -> None:

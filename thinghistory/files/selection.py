@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import Any
 
 import attrs
 
@@ -29,6 +30,13 @@ class RecorderRange:
     def scan(self, parameters: HistoryParameters) -> Iterator[HistoryBatch]:
         return self.recorder.scan(self.things, parameters, start=self.start, end=self.end)
 
+    def at(self, time: datetime, parameters: HistoryParameters) -> Iterator[HistoryBatch]:
+        yield attrs.evolve(self.recorder.current(self.things, time), zone=zone(parameters.timezone))
+
+    def descriptions(self) -> dict[tuple[str, str], dict[str, Any]]:
+        things = map(self.recorder.thing, self.recorder.things(self.things))
+        return {(thing.name, name): own for thing in things for name, own in thing.descriptions.items()}
+
     def extent(self) -> Extent:
         totals = HistoryBatch.concat(self.scan(HistoryParameters(properties=["*.N"])))
         if not totals:
@@ -46,11 +54,11 @@ def select(
             raise InvalidValueError(
                 f"no thing matches {pattern!r}; the nearest is {nearest(pattern, known)!r}"
             )
-    first, last = _moment(start, "--start", tz), _moment(end, "--end", tz)
+    first, last = moment(start, "--start", tz), moment(end, "--end", tz)
     if first and last and first >= last:
         raise InvalidValueError(f"--start {start} is not before --end {end}")
     return RecorderRange(recorder, things, first, last)
 
 
-def _moment(text: str | None, option: str, tz: str) -> datetime | None:
+def moment(text: str | None, option: str, tz: str) -> datetime | None:
     return None if text is None else to_datetime(parse_time(text, option, zone(tz), time.time_ns()))

@@ -1,5 +1,6 @@
 """Puts rows into a recorder of their own, from which they can be read whole and in order of time."""
 
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from thinghistory.core.ingest.rows import Rows
-from thinghistory.core.time.instants import LIMIT_SECONDS
 from thinghistory.formats.source import temporary_directory
 from thinghistory.recording.clock import ManualClock
 from thinghistory.recording.recorder import Recorder
@@ -18,8 +18,8 @@ _NO_LIMIT = 1 << 62
 
 
 def still_recorder(directory: Path | None, history_limit: int) -> Recorder:
-    """Opens a recorder whose clock stays at the latest time, since future values are slow to record."""
-    return Recorder(directory, clock=ManualClock(LIMIT_SECONDS - 1), history_limit=history_limit)
+    """Opens a recorder whose clock stays at the present, so that no window closes by itself."""
+    return Recorder(directory, clock=ManualClock(time.time()), history_limit=history_limit)
 
 
 def count_cells(rows: Rows) -> int:

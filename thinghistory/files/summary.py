@@ -8,10 +8,11 @@ import attrs
 from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.time.durations import Duration
+from thinghistory.core.windows.recipe import Recipe
 from thinghistory.files.file_history import FileHistory
 from thinghistory.files.inputs import File, Inputs, listed
 from thinghistory.files.report import Report
-from thinghistory.formats.options import read_options
+from thinghistory.formats.options import ReadOptions, read_options
 
 USUAL_AGGREGATES = ("avg", "min", "max", "n")
 
@@ -27,6 +28,7 @@ def summarize(
     window_offset: Duration = 0,
     max_hold: Duration | None = None,
     meter: str = "total",
+    fill: str | None = None,
     **options: Any,
 ) -> HistoryBatch:
     """Returns the windows of one file or several, by time and then by thing.
@@ -43,14 +45,22 @@ def summarize(
         window_offset=window_offset,
         max_hold=max_hold,
         meter=meter,
+        fill=fill,
     )
     with (
-        Inputs(listed(files), reading, Report(), parameters.properties) as inputs,
+        inputs_for(listed(files), reading, Report(), parameters) as inputs,
         FileHistory(inputs) as history,
     ):
         if window is None:
             parameters = for_a_screen(history, parameters)
         return HistoryBatch.concat(history.scan(parameters))
+
+
+def inputs_for(
+    files: list[File], options: ReadOptions, report: Report, parameters: HistoryParameters
+) -> Inputs:
+    """Values hold up to their thing's last, of any property, so then every property is read."""
+    return Inputs(files, options, report, parameters.properties, reads_all=Recipe(parameters).holds)
 
 
 def for_a_screen(history: FileHistory, parameters: HistoryParameters) -> HistoryParameters:

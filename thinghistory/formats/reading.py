@@ -35,10 +35,14 @@ _JSON = re.compile(r"""(?:\s|(?://|```).*\n)*(?:\[\s*[\[{\]]|\{\s*["'}])""")
 
 @attrs.frozen
 class FileReading:
-    """`parts` gives each table of rows with the share of the file read. `zone` is that of the header."""
+    """`parts` gives each table of rows with the share of the file read. `zone` is that of the header.
+
+    After them, `units` returns the units that the file states, by thing and property.
+    """
 
     parts: Iterable[tuple[Rows, float]]
     zone: str | None = None
+    units: Callable[[], dict[tuple[str, str], str]] = dict
 
 
 @contextmanager
@@ -73,7 +77,7 @@ def read_file(
                 piped = name == "-" or Path(name).parent == Path("/dev/fd")
                 stem = "stdin" if piped else os.fsencode(unzipped.stem).decode(errors="replace")
                 reader = TableReader(flux.by_field(table, options), stem, options, named, wanted)
-                yield FileReading(reader, reader.zone)
+                yield FileReading(reader, reader.zone, reader.units)
     except InvalidValueError as error:
         raise InvalidValueError(f"{shown}: {error}") from None
 

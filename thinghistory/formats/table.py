@@ -50,13 +50,15 @@ class InputTable:
     `read` starts from the first row at each call. `read_floats` is the same but quicker, as it may give the
     columns that it is told as floats rather than as text.
 
-    `units` is the text between the header and the data, by column. `preamble` holds the filled cells of each
-    row above the data, which a logger that restarts writes again. `index` names a column of row labels.
+    `subheadings` is the text between the header and the data, and `units` the units that the file states, by
+    column. `preamble` holds the filled cells of each row above the data, which a logger that restarts writes
+    again. `index` names a column of row labels.
     """
 
     read: Callable[[], Iterator[Chunk]]
     read_floats: Callable[[Floats], Iterator[Chunk]] | None = None
     place: str = "line"
+    subheadings: Mapping[str, str] = attrs.Factory(dict)
     units: Mapping[str, str] = attrs.Factory(dict)
     preamble: frozenset[tuple[str, ...]] = frozenset()
     index: str | None = None

@@ -1,7 +1,7 @@
 """A consumer: reading a registration's closed entries, at least once, and clearing them."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -78,6 +78,12 @@ class Consumer:
         """Does `get_thing_history` for asyncio. It waits with no thread, and if cancelled takes nothing."""
         self._refuse_mirrored()
         return await Poll(self._engine, self.token, (max_count, min_count), timeout, clear, after).run_async()
+
+    async def __aiter__(self) -> AsyncIterator[HistoryBatch]:
+        """Yields each batch of new entries until the recorder closes. It clears none."""
+        while not self._engine.closed:
+            if batch := await self.get_thing_history_async(min_count=1, timeout=None):
+                yield batch
 
     def clear_history(self, through: int | None = None) -> None:
         """Frees the entries that have been read, or those handed out up to the sequence `through`."""

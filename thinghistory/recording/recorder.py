@@ -4,21 +4,25 @@ import os
 import platform
 import threading
 from collections.abc import Iterable, Iterator
-from datetime import UTC
+from datetime import UTC, tzinfo
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from thinghistory.core import checks, ops
+from thinghistory.core.descriptions import Describe
 from thinghistory.core.entries import query
 from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.entries.entries import from_current
+from thinghistory.core.entries.unchanged import values_at
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
+from thinghistory.core.ingest.frames import is_frame, rows_of
 from thinghistory.core.ingest.rows import Rows
 from thinghistory.core.messages import brief
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.time.durations import Duration, duration_ns
 from thinghistory.core.time.instants import EARLIEST, LATEST, SECOND, Instant, instant_ns
+from thinghistory.core.time.parsing import parse_time
 from thinghistory.core.time.zones import zone
 from thinghistory.core.windows.recipe import Recipe
 from thinghistory.disk.follower import retried
@@ -109,13 +113,36 @@ class Recorder:
         with self._engine.read() as state:
             return sorted(state.catalog.thing_names[thing] for thing in state.existing(patterns).tolist())
 
-    def current(self, things: Things = "*") -> HistoryBatch:
-        """Returns an entry for each thing, by name, with its current values and the time of the newest."""
+    def current(self, things: Things = "*", at: Instant | str | None = None) -> HistoryBatch:
+        """Returns an entry for each thing, by name, with its current values and the time of the newest.
+
+        With `at`, they are the values as of that time. One that may have been evicted is left out.
+        """
         patterns = checks.patterns(things, "things")
+        time = None if at is None else self._instant(at, "at", UTC)
+
+        def found() -> HistoryBatch:
+            with self._engine.read() as state:
+                catalog, view = state.catalog, state.view(self._engine.now(), self.clock.time_ns())
+                current = state.current.of(catalog.series_of(catalog.matching(patterns)))
+            samples = current if time is None else values_at(current, time, view)
+            return HistoryBatch.counted(from_current(samples, catalog), 0, catalog, UTC)
+
+        return retried(found)
+
+    def describe(self, things: Things, properties: Things, **fields: Any) -> None:
+        """Sets the `unit`, `kind` or `valid` range of the properties that match, also of later ones.
+
+        A later call wins field by field, and None clears a field.
+        """
+        rule = Describe.checked(things, properties, fields)
+        with writable(self._engine).write() as (_, commit):
+            commit(rule)
+
+    def descriptions(self) -> list[dict[str, Any]]:
+        """Returns the arguments of the calls of `describe` that still apply, the latest last."""
         with self._engine.read() as state:
-            catalog = state.catalog
-            samples = state.current.of(catalog.series_of(catalog.matching(patterns)))
-        return HistoryBatch.counted(from_current(samples, catalog), 0, catalog, UTC)
+            return [rule.to_dict() for rule in state.descriptions.rules]
 
     def delete_thing(self, name: str) -> None:
         """Removes a thing's values, history and open windows, and the registrations that it owns."""
@@ -132,13 +159,13 @@ class Recorder:
             if name in state.catalog.thing_ids:
                 commit(ops.DeleteThing(state.catalog.thing_ids[name]))
 
-    def extend(self, *tables: Rows, once: str | None = None) -> bool:
-        """Records tables of updates, all or none.
+    def extend(self, *tables: Rows | Any, once: str | None = None) -> bool:
+        """Records tables of updates, all or none. Each is `Rows`, or a frame with times and a column `thing`.
 
         With `once`, nothing is recorded, and the result is false, if that key has been used in the last 24
         hours.
         """
-        return extending.extend(self._engine, tables, once)
+        return extending.extend(self._engine, [rows_of(t) if is_frame(t) else t for t in tables], once)
 
     def remembers(self, key: str) -> bool:
         """Returns whether `extend(once=key)` would record nothing."""
@@ -190,8 +217,8 @@ class Recorder:
         things: Things,
         parameters: HistoryParameters | None = None,
         *,
-        start: Instant | None = None,
-        end: Instant | None = None,
+        start: Instant | str | None = None,
+        end: Instant | str | None = None,
     ) -> HistoryBatch:
         """Returns entries computed from the history, for the windows that overlap `[start, end)`."""
         patterns = checks.patterns(things, "things")
@@ -202,14 +229,15 @@ class Recorder:
         things: Things,
         parameters: HistoryParameters | None = None,
         *,
-        start: Instant | None = None,
-        end: Instant | None = None,
+        start: Instant | str | None = None,
+        end: Instant | str | None = None,
     ) -> Iterator[HistoryBatch]:
         """Does `read` a batch at a time, in flat memory. It sees the history as it is at this call."""
         patterns = checks.patterns(things, "things")
         recipe = Recipe(registering.checked_parameters(parameters))
-        low = EARLIEST if start is None else instant_ns(start, "start")
-        high = LATEST if end is None else instant_ns(end, "end")
+        tz = zone(recipe.parameters.timezone)
+        low = EARLIEST if start is None else self._instant(start, "start", tz)
+        high = LATEST if end is None else self._instant(end, "end", tz)
         if low > high:
             raise InvalidValueError(f"start must not be after end: {start} is after {end}")
         with self._engine.read() as state:
@@ -219,12 +247,17 @@ class Recorder:
                 view.present.snapshot()
 
         def batches() -> Iterator[HistoryBatch]:
-            count, tz = 0, zone(recipe.parameters.timezone)
+            count = 0
             for found in query.read(view, recipe, series, low, high):
                 yield HistoryBatch.counted(found, count, view.catalog, tz)
                 count += len(found)
 
         return batches()
+
+    def _instant(self, at: Instant | str, field: str, tz: tzinfo) -> int:
+        return (
+            parse_time(at, field, tz, self.clock.time_ns()) if isinstance(at, str) else instant_ns(at, field)
+        )
 
     def close_windows(self) -> None:
         """Closes every open window now, as at the end of an import."""

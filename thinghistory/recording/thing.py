@@ -16,6 +16,7 @@ from thinghistory.core.catalog import Draft
 from thinghistory.core.columnar import values
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.ingest import records
+from thinghistory.core.ingest.frames import rows_of
 from thinghistory.core.ingest.packers import Checked, Packer, checked_packer, never, packer
 from thinghistory.core.ingest.rows import Rows
 from thinghistory.core.time.instants import Instant, checked_ns, instant_ns
@@ -93,9 +94,27 @@ class Thing:
         pack, header = self._packers[type(time), *values, *map(type, items)]
         return pack(header, time, *items)
 
-    def extend(self, times: ArrayLike, columns: Any) -> None:
-        """Records one update for each row of a mapping of arrays, or of a data frame, all or none."""
-        extending.extend(self._engine, [Rows(self.name, times, columns)])
+    def extend(self, times: ArrayLike | Any, columns: Any = None) -> None:
+        """Records one update for each row of a mapping of arrays, or of a data frame, all or none.
+
+        A frame that has a column or an index of times may be the only argument.
+        """
+        rows = rows_of(times, self.name) if columns is None else Rows(self.name, times, columns)
+        extending.extend(self._engine, [rows])
+
+    def description(self, name: str) -> dict[str, Any]:
+        """Returns those of a property's `unit`, `kind` and `valid` that `Recorder.describe` has set."""
+        name = checks.name(name, "a property's name")
+        with self._engine.read() as state:
+            return state.descriptions.of(self.name, name)
+
+    @property
+    def descriptions(self) -> dict[str, dict[str, Any]]:
+        """The description of each of its properties that has one."""
+        with self._engine.read() as state:
+            thing = state.catalog.thing_ids.get(self.name)
+            names = () if thing is None else state.catalog.properties[thing]
+            return {name: found for name in names if (found := state.descriptions.of(self.name, name))}
 
     def get(self, name: str, default: Any = None) -> Any:
         """Returns the property's current value."""

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from fastapi import FastAPI, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from thinghistory.server.routes import consumers, forwarding, reading, rpc, status, writing
+from thinghistory.server.routes import consumers, descriptions, forwarding, reading, rpc, status, writing
 from thinghistory.server.routes.store_limit import StoreLimit
 from thinghistory.server.service import Service
 from thinghistory.server.transport import problems
@@ -29,7 +29,7 @@ def create_app(service: Service) -> FastAPI:
     app.add_middleware(_DirectWrites)
     app.add_middleware(PlainQueries)
     app.add_middleware(_Counting, answers=service.answers)
-    for routes in writing, consumers, forwarding, reading, rpc, status:
+    for routes in writing, consumers, descriptions, forwarding, reading, rpc, status:
         app.include_router(routes.router)
     return app
 

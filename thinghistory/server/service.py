@@ -32,6 +32,8 @@ class Service:
             self.plugins = [Supervisor(kind, recorder, settings) for kind, settings in config.plugins]
             check_sources(recorder, config.forwarding, {c.token: c.parameters for c in config.consumers})
             self.housekeeper = Housekeeper(recorder, config.digests)
+            for rule in config.descriptions:
+                recorder.describe(rule.things, rule.properties, **rule.fields)
             self._register_consumers()
             self.forwarding = Forwarder(recorder, config.forwarding)
             stack.callback(self.forwarding.close)

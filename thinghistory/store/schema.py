@@ -1,5 +1,6 @@
 """The store's tables and their version. A store of a newer version is refused untouched."""
 
+import logging
 import secrets
 from typing import Any
 
@@ -181,6 +182,9 @@ def prepare(database: Database) -> str:
     """Checks the store's version, or creates the store in a database that has none. Gives its id."""
     with database.read() as connection:
         found = _identify(database, connection)
+        outdated = found and not database.read_only and _view_is_outdated(connection)
+    if outdated:
+        _renew_view(database)
     if found:
         return found
     if database.read_only:
@@ -189,6 +193,24 @@ def prepare(database: Database) -> str:
     with database.write() as connection:
         database.lock_schema(connection)
         return _identify(database, connection) or _create(database, connection)
+
+
+def _view_is_outdated(connection: Connection) -> bool:
+    tables = inspect(connection)
+    return tables.has_table("thing_history") and all(
+        column["name"] != "partial" for column in tables.get_columns("thing_history")
+    )
+
+
+def _renew_view(database: Database) -> None:
+    """Adds the view's newer columns. The tables stay as they are, so earlier releases can go on writing."""
+    try:
+        with database.write() as connection:
+            database.lock_schema(connection)
+            for statement in database.view_ddl():
+                connection.exec_driver_sql(statement)
+    except StorageError as error:  # as for a role that may write to a shared store, but does not own it
+        logging.getLogger("thinghistory").warning("the view thing_history keeps its old columns: %s", error)
 
 
 def _identify(database: Database, connection: Connection) -> str | None:
@@ -205,7 +227,7 @@ def _identify(database: Database, connection: Connection) -> str | None:
 
 def _create(database: Database, connection: Connection) -> str:
     metadata.create_all(connection, checkfirst=False)
-    for statement in database.store_ddl():
+    for statement in *database.store_ddl(), *database.view_ddl():
         connection.exec_driver_sql(statement)
     store_id = secrets.token_hex(16)
     connection.execute(store.insert().values(version=VERSION, id=store_id))

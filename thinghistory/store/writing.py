@@ -148,11 +148,16 @@ _TALLY = _tally()
 
 
 def append(
-    database: Database, connection: Connection, columns: Mapping[str, Sequence[Any]], now: int
+    database: Database,
+    connection: Connection,
+    columns: Mapping[str, Sequence[Any]],
+    now: int,
+    *,
+    revise: bool = True,
 ) -> range:
     """Writes events, given as `EVENT_COLUMNS`, to locked histories. No two may share a place.
 
-    Gives the range of their ids. `now` is in milliseconds.
+    Gives the range of their ids. `now` is in ms. Without `revise`, a taken place stays as it is.
     """
     count = len(columns["hid"])
     first = database.reserve(connection, count)
@@ -166,7 +171,7 @@ def append(
         return database.insert(connection, events, [*shared, *own], rows, conflict, [*shared.values()])
 
     # Most places are free, and a statement that can revise is slower for every row.
-    if insert(zip(*own.values(), strict=True), "DO NOTHING") < count:
+    if insert(zip(*own.values(), strict=True), "DO NOTHING") < count and revise:
         added = set(
             connection.execute(select(events.c.id).where(_WRITTEN), {"first": ids[0], "last": ids[-1]})
             .scalars()

@@ -2,7 +2,6 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from itertools import chain, repeat
 from math import isfinite
@@ -13,15 +12,15 @@ import numpy as np
 import orjson
 
 from thinghistory.core.catalog import Catalog
-from thinghistory.core.columnar.arrays import Array, ranks
-from thinghistory.core.entries import keys
+from thinghistory.core.columnar.arrays import Array, endings, ranks
+from thinghistory.core.entries import frames, keys
 from thinghistory.core.entries.entries import NO_ENTRIES, Entries
-from thinghistory.core.messages import needs_extra
 from thinghistory.core.time.instants import to_datetime, to_text, to_texts
 from thinghistory.core.windows.timers import INITIAL, PARTIAL, REVISED
 
 if TYPE_CHECKING:
     import pandas
+    import polars
     import pyarrow
 
 _FLAGS = {"initial": INITIAL, "revised": REVISED, "partial": PARTIAL}
@@ -186,49 +185,58 @@ class HistoryBatch(Sequence[HistoryEntry]):
     def partial(self) -> Array:
         return np.asarray(self._entries.rows.flags & PARTIAL != 0)
 
-    def to_numpy(self) -> dict[str, Array]:
+    def to_numpy(self, *, wide: bool = False) -> dict[str, Array]:
         """Returns `thing`, `time` (UTC) and an array for each key, masked where an entry lacks the key.
 
-        Text and mixed types are objects. A property named `thing` or `time` is in brackets.
+        Text and mixed types are objects. A property named `thing` or `time` is in brackets. With `wide`,
+        there is a row for each time and an array for each thing and key, from each window's newest entry.
         """
-        columns = {"thing": self.things, "time": self.times_ns.view("datetime64[ns]")}
-        for key, column in keys.arrays(self._entries, self._catalog):
-            columns[f"[{key}]" if key.strip("[]") in ("thing", "time") else key] = column
+        if wide:
+            return self._wide()
+        return self._with_keys({"thing": self.things, "time": self.times_ns.view("datetime64[ns]")})
+
+    def _with_keys(self, own: frames.Columns) -> frames.Columns:
+        found = keys.arrays(self._entries, self._catalog)
+        return own | {f"[{key}]" if key.strip("[]") in own else key: column for key, column in found}
+
+    def _wide(self) -> frames.Columns:
+        names, things = np.unique(
+            self.things, return_inverse=True
+        )  # a deleted thing's name may be used again
+        times, windows = self.times_ns, self.ends_ns > self.times_ns
+        index = np.lexsort((windows, things, times))
+        rows = np.sort(index[endings(times[index], things[index], windows[index]) | ~windows[index]])
+        newest = self[rows]
+        keyed = dict(keys.arrays(newest._entries, self._catalog))
+        columns = frames.widened(times[rows], things[rows], names.tolist(), keyed)
+        if newest.partial.any():
+            columns["partial"] = np.isin(columns["time"].view(np.int64), times[rows][newest.partial])
         return columns
 
-    def to_pandas(self) -> pandas.DataFrame:
-        """Returns `to_numpy` as a frame. Ints and bools with gaps stay exact, in nullable types."""
-        with needs_extra("frames", "to_pandas"):
-            import pandas
+    def _frame_columns(self, wide: bool) -> frames.Columns:
+        """Returns `to_numpy`, and for windows also `end`, `revised` and `partial`."""
+        if wide or (self.ends_ns == self.times_ns).all():
+            return self.to_numpy(wide=wide)
+        times = {"time": self.times_ns.view("datetime64[ns]"), "end": self.ends_ns.view("datetime64[ns]")}
+        return self._with_keys(
+            {"thing": self.things, **times, "revised": self.revised, "partial": self.partial}
+        )
 
-        def series(column: Array) -> Any:
-            if not np.ma.isMaskedArray(column) or column.dtype.kind not in "iub":
-                return column
-            nullable = pandas.arrays.BooleanArray if column.dtype.kind == "b" else pandas.arrays.IntegerArray
-            return nullable(np.asarray(column), np.ma.getmaskarray(column))
+    def to_pandas(self, *, wide: bool = False) -> pandas.DataFrame:
+        """Returns a pandas frame. Ints and bools with gaps stay exact, in nullable types."""
+        return frames.to_pandas(self._frame_columns(wide), self.zone)
 
-        frame = pandas.DataFrame({key: series(column) for key, column in self.to_numpy().items()})
-        return frame.assign(time=frame["time"].dt.tz_localize(UTC).dt.tz_convert(self.zone))
+    def to_arrow(self, *, wide: bool = False) -> pyarrow.Table:
+        """Returns an Arrow table. A key that fits no single type is JSON text."""
+        return frames.to_arrow(self._frame_columns(wide), self.zone, jsonable)
 
-    def to_arrow(self) -> pyarrow.Table:
-        """Returns `to_numpy` as an Arrow table. A key that fits no single type is JSON text."""
-        with needs_extra("frames", "to_arrow"):
-            import pyarrow
+    def to_polars(self, *, wide: bool = False) -> polars.DataFrame:
+        """Returns a Polars frame. A key that fits no single type is JSON text."""
+        return frames.to_polars(self._frame_columns(wide), self.zone, jsonable)
 
-        def array(column: Array) -> Any:
-            if column.dtype != object:
-                return pyarrow.array(column)
-            items = column.tolist()
-            types = set(map(type, items)) - {type(None)}
-            if types in ({str}, {bytes}, {bool}) or types <= {int, float}:
-                with suppress(OverflowError, pyarrow.ArrowInvalid):  # it refuses to round an int
-                    return pyarrow.array(items)
-            return pyarrow.array([None if c is None else orjson.dumps(jsonable(c)).decode() for c in items])
-
-        columns = {key: array(column) for key, column in self.to_numpy().items()}
-        columns["thing"] = columns["thing"].cast(pyarrow.string())
-        columns["time"] = columns["time"].cast(pyarrow.timestamp("ns", self.zone))
-        return pyarrow.table(columns)
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Lets DuckDB, Polars and others take a batch as it is. It needs no pyarrow."""
+        return self.to_polars().__arrow_c_stream__(requested_schema)
 
     def iter_values(self) -> Iterator[dict[str, Any]]:
         """Yields each entry's `values`, without building the entries."""

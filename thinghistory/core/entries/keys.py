@@ -131,12 +131,12 @@ def arrays(entries: Entries, catalog: Catalog) -> Iterator[tuple[str, Array]]:
             shown = slice(None) if always[number] else all_shown[number][index]
             if len(rows[shown]):
                 found = np.array(_values(Values.of(own)[shown]) if result is None else result[shown])
-                yield name + suffix, _spread(found, rows[shown], len(entries))
+                yield name + suffix, spread_over(found, rows[shown], len(entries))
         by_key = defaultdict[str, dict[int, float]](dict)
         for row, key, amount in _states(own, rows, catalog):
             by_key[key][row] = amount
         for key, amounts in sorted(by_key.items()):
-            yield key, _spread(np.array([*amounts.values()]), np.array([*amounts]), len(entries))
+            yield key, spread_over(np.array([*amounts.values()]), np.array([*amounts]), len(entries))
 
 
 def _by_label(entries: Entries, labels: Array) -> Iterable[Array | slice]:
@@ -148,7 +148,7 @@ def _by_label(entries: Entries, labels: Array) -> Iterable[Array | slice]:
     return np.split(by_label, edges_of(changes(labels[by_label]))[1:-1])
 
 
-def _spread(found: Array, rows: Array, count: int) -> Array:
+def spread_over(found: Array, rows: Array, count: int) -> Array:
     """Spreads values over `count` rows. Masked floats are NaN, so dropping the mask shows no zero."""
     if len(found) == count:
         return found

@@ -7,7 +7,7 @@ from thinghistory.core.columnar.arrays import Array, arrange, changes, find, mat
 from thinghistory.core.columnar.samples import Samples, Values
 from thinghistory.core.columnar.values import ABSENT, PACKED
 from thinghistory.core.entries.entries import Entries, Properties
-from thinghistory.core.history.current import Current
+from thinghistory.core.history.current import Current, CurrentSamples
 from thinghistory.core.history.view import HistoryView
 from thinghistory.core.windows.recipe import SHOWS_VALUE, Recipe
 
@@ -54,6 +54,16 @@ def _as_of(series: Array, time: Array, order: Array, view: HistoryView, current:
     if len(unsure := np.flatnonzero((found.top != found.time) | (found.time >= time))):
         Samples.of(found).put(unsure, view.as_of(series[unsure], time[unsure], order[unsure]))
     return found
+
+
+def values_at(current: CurrentSamples, time: int, view: HistoryView) -> Samples:
+    """Returns the last sample up to and at `time` of each series in `current`, where that is known."""
+    found = Samples.of(current).copy()
+    if len(rows := np.flatnonzero((current.top != current.time) | (current.time > time))):
+        found.put(
+            rows, view.as_of(current.series[rows], np.full(len(rows), time + 1), np.full(len(rows), -1))
+        )
+    return found[found.kind != ABSENT]
 
 
 def changed(samples: Samples, last: Samples) -> Samples:

@@ -53,10 +53,10 @@ def pending_blocks(tables: Sequence[Rows]) -> list[PendingBlock]:
     count = 0
     for table in tables:
         if not isinstance(table, Rows):
-            raise InvalidTypeError(f"extend takes Rows, not {type(table).__name__}")
+            raise InvalidTypeError(f"extend takes Rows or frames, not {type(table).__name__}")
         time = instants_ns(table.times)
         things, index = _things(table, len(time))
-        columns = [_column(name, items, len(time)) for name, items in _named(table.columns)]
+        columns = [_column(name, items, len(time)) for name, items in named_columns(table.columns)]
         for rows, group in _groups(columns) if len(time) else ():
             order = np.arange(count, count + len(time))[rows]
             pending.append(
@@ -78,7 +78,7 @@ def _things(table: Rows, count: int) -> tuple[list[str], Array | None]:
     return names, index.astype(np.int64)
 
 
-def _named(columns: Any) -> list[tuple[str, Any]]:
+def named_columns(columns: Any) -> list[tuple[str, Any]]:
     if isinstance(columns, Mapping):
         names = list(columns)
     elif hasattr(columns, "columns"):

@@ -24,6 +24,7 @@ from thinghistory.core.delivery.feed import FeedState
 from thinghistory.core.delivery.ring import EntryRange
 from thinghistory.core.delivery.update_feed import OrderRange, UpdateState
 from thinghistory.core.delivery.window_feed import MinOrders, WindowState
+from thinghistory.core.descriptions import Describe
 from thinghistory.core.entries.entries import Entries, EntryRows, Properties, Results, absent_like, is_present
 from thinghistory.core.history.block import Block, Extents
 from thinghistory.core.history.current import CurrentSamples
@@ -192,6 +193,7 @@ _declare("Close", ops.Close, feed="feed", entries="entries", deliveries="deliver
 _declare("Register", ops.Register, token="token", id="id", things="things", parameters="parameters",
          feed="feed", seed=("seed", _feed_state), first_sequence="first_sequence", entries="entries",
          now="now", backlog="backlog")
+_declare("Describe", Describe, things="things", properties="properties", fields="fields")
 _declare("Unregister", ops.Unregister, token="token")
 _declare("Positions", ops.Positions, token="token", handed="handed", cleared="cleared", now="now")
 _declare("DeleteThing", ops.DeleteThing, thing="thing")
@@ -207,6 +209,7 @@ _registry = _declare(None, SavedRegistry, next_feed="next_feed",
                      feeds=("feeds", lambda feeds: [(id, _feed_state(each)) for id, each in feeds]),
                      registrations=("registrations", lambda stored: list(map(_registration, stored))))
 _declare(None, SavedState, catalog="catalog", registry=("registry", _registry), counters="numbers",
+         descriptions="descriptions",
          current=("current", _declare(TABLE, CurrentSamples, **_SAMPLE, top="top")))
 # fmt: on
 

@@ -14,6 +14,7 @@ import attrs
 
 from thinghistory.core import ops
 from thinghistory.core.catalog import Define
+from thinghistory.core.descriptions import Describe
 from thinghistory.core.errors import StorageError
 from thinghistory.core.history.block import PAGE_ROWS
 from thinghistory.core.ingest import records
@@ -26,7 +27,8 @@ from thinghistory.disk.wal.replay import Frame
 LEAST_RESERVE = 1 << 14
 _GROWTH = 1 << 18
 _THIRD_COPY_DISTANCE = 1 << 13
-_VITAL = Define, ops.Register, ops.Unregister, ops.DeleteThing  # much else depends on each of these
+# Much else depends on each of these.
+_VITAL = Define, Describe, ops.Register, ops.Unregister, ops.DeleteThing
 
 
 def _pieces(op: ops.LoggedOp) -> Iterator[ops.LoggedOp]:

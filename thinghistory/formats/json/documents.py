@@ -25,11 +25,17 @@ def tables(node: Record, path: tuple[str, ...] = ()) -> Iterator[tuple[str, list
 
 
 def stated_offset(document: Record) -> dict[str, str]:
-    """Returns Open-Meteo's offset, as the unit of the times."""
+    """Returns Open-Meteo's offset, as the subheading of the times."""
     seconds = document.get("utc_offset_seconds")
     if type(seconds) is not int or not 0 < abs(seconds) < 86_400:
         return {}
     return {"time": str(timezone(timedelta(seconds=seconds)))}
+
+
+def stated_units(document: Record) -> dict[str, str]:
+    """Returns the units in objects such as Open-Meteo's `hourly_units`, by column."""
+    found = (each for name, each in document.items() if name.endswith("units") and isinstance(each, dict))
+    return {name: unit for each in found for name, unit in each.items() if isinstance(unit, str)}
 
 
 def _is_column(value: Any) -> bool:

@@ -38,9 +38,11 @@ def read_table(source: Source, options: ReadOptions, last_line: LastLine) -> Inp
     first = sample[0] if sample and isinstance(sample[0], dict) else {}
     things = {clean_name(name).casefold() for name in options.thing_column or THING_COLUMNS}
     if len(sample) == 1 and (records := _inner_table(first, options.sheet)):
-        units = documents.stated_offset(first)
         return InputTable(
-            read=lambda: _chunks(enumerate(records, 1), None, things), place="record", units=units
+            read=lambda: _chunks(enumerate(records, 1), None, things),
+            place="record",
+            subheadings=documents.stated_offset(first),
+            units=documents.stated_units(first),
         )
     one_line = len(lines) > 1 and lines[0] == lines[1]
     states = first.keys() >= _STATE_FIELDS

@@ -46,7 +46,7 @@ class Numerals:
     ) -> None:
         self._table, self._names, self._decimal, self._note = table, list(names), decimal, note
         self._marks: dict[str, str] = {}
-        self._units: dict[str, str] = {}
+        self.units: dict[str, str] = {}  # that follow a column's numbers, as written
         self._assumed_point: dict[str, pl.Series] = {}
 
     def note_doubtful_points(self, read: Iterable[str]) -> None:
@@ -107,19 +107,19 @@ class Numerals:
 
     def _without_unit(self, name: str, texts: pl.Series) -> pl.Series:
         """Drops the unit from a column such as `21.5 °C`, if its numbers all have the same."""
-        if name not in self._units:
+        if name not in self.units:
             sample = texts.drop_nulls().head(_JUDGED_ROWS)
             units = sample.str.extract(_UNIT).drop_nulls()
             if len(units) * 2 <= len(sample) and len(units) == sample.str.contains("^[+-]?[0-9]").sum():
                 return texts  # mostly words such as `unavailable` so far: later rows will tell
-            self._units[name] = units[0] if len(units) * 2 > len(sample) and units.n_unique() == 1 else ""
+            self.units[name] = units[0] if len(units) * 2 > len(sample) and units.n_unique() == 1 else ""
             if len(units) * 2 > len(sample) and units.n_unique() > 1:
                 found = " and ".join(repr(unit.strip()) for unit in units.unique(maintain_order=True)[:2])
                 self._note(
                     f"column {name!r} mixes units, such as {found}, so it is text, which aggregates "
                     "leave out; export it in one unit"
                 )
-        return texts.str.strip_suffix(self._units[name]) if self._units[name] else texts
+        return texts.str.strip_suffix(self.units[name]) if self.units[name] else texts
 
     def _settle(self, name: str, mark: str) -> None:
         before = self._assumed_point.get(name)

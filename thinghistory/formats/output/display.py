@@ -14,6 +14,7 @@ from thinghistory.core import aggregates
 from thinghistory.core.entries.batch import HistoryBatch, HistoryEntry
 from thinghistory.core.messages import printable
 from thinghistory.core.time.instants import to_text
+from thinghistory.formats.output import wide
 from thinghistory.formats.output.text_table import text_table
 from thinghistory.formats.output.writing import as_text
 
@@ -42,6 +43,15 @@ def tables(batches: Iterable[HistoryBatch]) -> Iterator[str]:
                 table = text_table([[heading, *header], *rows], right=range(1, len(header) + 1))
                 yield f"{gap}{printable(thing + title)}\n{table}"
                 gap = "\n"
+
+
+def wide_tables(batches: Iterable[HistoryBatch]) -> Iterator[str]:
+    """Yields tables with a row for each time. A long result comes in several."""
+    for number, (piece, arrays) in enumerate(wide.pieces(batches)):
+        times = _times(arrays.pop("time").view("int64").tolist(), piece.zone).values()
+        rows = zip(times, *(_rounded(cells.tolist()) for cells in arrays.values()), strict=True)
+        header = [f"time ({piece.zone})", *map(printable, arrays)]
+        yield "\n" * bool(number) + text_table([header, *map(list, rows)], right=range(1, len(header)))
 
 
 def _pages(batches: Iterable[HistoryBatch]) -> Iterator[tuple[list[HistoryEntry], tzinfo]]:

@@ -1,7 +1,7 @@
 """Entries as CSV and Parquet: a row for each entry, with `thing`, `time`, and a column for each key.
 
-Windows also have `end`, and `partial` if any is. In CSV, text that a spreadsheet would run as a formula
-starts with an apostrophe.
+Windows also have `end`, and `partial` if any is. With `wide`, there is a row for each time instead. In CSV,
+text that a spreadsheet would run as a formula starts with an apostrophe.
 """
 
 import json
@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from thinghistory.core.aggregates import property_of
 from thinghistory.core.entries.batch import HistoryBatch, jsonable
 from thinghistory.core.time.instants import to_texts
+from thinghistory.formats.output.wide import pieces as wide_pieces
 from thinghistory.formats.table import EXACT_FLOATS, greatest_size
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
@@ -31,9 +32,9 @@ Arrays = dict[str, NDArray[Any]]
 Columns = dict[str, pl.Series]
 
 
-def csv_pieces(batches: Iterable[HistoryBatch]) -> Iterator[str]:
+def csv_pieces(batches: Iterable[HistoryBatch], *, wide: bool = False) -> Iterator[str]:
     """Yields CSV text for any number of batches under one header, in flat memory."""
-    with _spooled(batches, _csv_columns) as (names, paths):
+    with _spooled(batches, _csv_columns, wide) as (names, paths):
         yield _csv_header(list(names))
         for path in paths:
             frame = pl.read_ipc(path.read_bytes())
@@ -42,7 +43,7 @@ def csv_pieces(batches: Iterable[HistoryBatch]) -> Iterator[str]:
             yield frame.select(cells).write_csv(include_header=False)
 
 
-def write_parquet(batches: Iterable[HistoryBatch], file: IO[bytes]) -> None:
+def write_parquet(batches: Iterable[HistoryBatch], file: IO[bytes], *, wide: bool = False) -> None:
     """Writes the batches as Parquet.
 
     A key with both whole numbers and fractions is a column of floats if they fit. Other mixes are text.
@@ -61,7 +62,7 @@ def write_parquet(batches: Iterable[HistoryBatch], file: IO[bytes]) -> None:
                 unlike_floats.add(name)
         return columns
 
-    with _spooled(batches, convert) as (names, paths):
+    with _spooled(batches, convert, wide) as (names, paths):
         mixed = [names[name] for name in unlike_floats if len(kinds[name]) > 1]
         texts = pl.selectors.by_name(mixed, require_all=False).cast(pl.String)
         parts = [pl.scan_ipc(path, glob=False).with_columns(texts) for path in paths]
@@ -83,7 +84,7 @@ def pieces(batches: Iterable[HistoryBatch]) -> Iterator[tuple[HistoryBatch, Arra
 
 @contextmanager
 def _spooled(
-    batches: Iterable[HistoryBatch], convert: Callable[[HistoryBatch, Arrays], Columns]
+    batches: Iterable[HistoryBatch], convert: Callable[[HistoryBatch, Arrays], Columns], is_wide: bool
 ) -> Iterator[tuple[dict[str, str], list[Path]]]:
     """Writes the batches to temporary files, since the last may bring a new key.
 
@@ -91,9 +92,15 @@ def _spooled(
     """
     names: dict[str, str] = {}
     paths: list[Path] = []
+    texts: set[str] = set()  # the wide columns that have had no number
     with tempfile.TemporaryDirectory(prefix="thinghistory-") as directory:
         empty = HistoryBatch()
-        for batch, arrays in chain([(empty, empty.to_numpy())], pieces(batches)):
+        found = (wide_pieces if is_wide else pieces)(batches)
+        for batch, arrays in chain([(empty, empty.to_numpy(wide=is_wide))], found):
+            for name, cells in arrays.items() if is_wide else ():
+                if cells.dtype != object and name in texts:  # its text so far stays under an unused name
+                    names[name] = f"{names[name]} numbers"
+                (texts.add if cells.dtype == object else texts.discard)(name)
             frame = {
                 names.setdefault(name, str(len(names))): cells
                 for name, cells in convert(batch, arrays).items()
@@ -118,6 +125,9 @@ def _columns(
     time: Callable[[NDArray[Any]], pl.Series],
     text: Callable[[pl.Series], pl.Series],
 ) -> Columns:
+    if "thing" not in arrays:  # they are wide
+        times = time(arrays.pop("time").view(np.int64))
+        return {"time": times} | {key: _series(cells, text) for key, cells in arrays.items()}
     columns = {
         "thing": _series(arrays.pop("thing"), text).cast(pl.String),
         "time": time(arrays.pop("time").view(np.int64)),

@@ -58,6 +58,7 @@ def read_table(source: Source, last_line: LastLine) -> InputTable:
         read=lambda: read(Floats()),
         # A row of the preamble that comes again is known by its text.
         read_floats=None if any(map(is_number, chain(*layout.preamble))) else read,
+        subheadings=layout.subheadings,
         units=layout.units,
         preamble=layout.preamble,
         index=layout.index,

@@ -16,17 +16,13 @@ from thinghistory.core.errors import InvalidValueError
 from thinghistory.formats.table import check_width, distinct_names
 from thinghistory.formats.timestamps.names import is_time_name, may_be_temperature, timeliness
 from thinghistory.formats.timestamps.spellings import shape_of, tidy_one
+from thinghistory.formats.units import IN_ROW, row_of_units
 
 SAMPLE_ROWS = 1000
 
 Row = Sequence[str]
 
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,:]*(?:[eE][+-]?\d+)?")
-_UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[°º℃].*|(?:[µμmk]?g|m|km|W)/\S+|deg.*|volts?|units?|yyyy.*|dd\W.*|hh:.*"
-    r"|[%-]|(?-i:TS|RN|[hk]?Pa|m?bar|pp[mb]|[mk]?[VAW]h?|mm|Hz|rpm|lux|dBm?|[CFKms]|knots)",
-    re.I,
-)
 _FAILED_READING = re.compile(r"nan|null|-?inf|err(?:or)?|unavailable|#+|#[A-Z/0]+[!?]|#N/A", re.I)
 _NUMBERED = re.compile(r"#\d{1,6}(?![\d/.:-])")
 _ANNOTATIONS = ("#group", "#datatype", "#default")  # InfluxDB's
@@ -39,6 +35,7 @@ class HeaderLayout:
 
     start: int
     names: list[str]
+    subheadings: dict[str, str]
     units: dict[str, str]
     preamble: frozenset[tuple[str, ...]]
     index: str | None
@@ -109,6 +106,7 @@ def find_layout(rows: Sequence[Row]) -> HeaderLayout:
         start,
         distinct,
         {name: " ".join(row[at] for row in below if at < len(row)) for at, name in enumerate(distinct)},
+        dict(zip(distinct, row_of_units(below), strict=False)),
         frozenset(tuple(filter(None, row)) for row in rows[:start]),
         distinct[min(used)] if header is not None and names[min(used)] in ("", "Unnamed: 0") else None,
     )
@@ -123,7 +121,7 @@ def _times_run_across(rows: Sequence[Row], column: int) -> bool:
 def _with_upper_words(names: list[str], upper: Row) -> list[str]:
     """Davis WeatherLink spreads each name over two rows: `Hi` above `Temp`."""
     filled = [cell for cell in upper if cell]
-    if len(upper) != len(names) or any(upper[:2]) or len(filled) < 3 or any(map(_UNIT.fullmatch, filled)):
+    if len(upper) != len(names) or any(upper[:2]) or len(filled) < 3 or any(map(IN_ROW.fullmatch, filled)):
         return names
     return [f"{first} {second}" for first, second in zip(upper, names, strict=True)]
 
@@ -168,7 +166,7 @@ def _rank(row: Row, number: int, used: set[int], column: int) -> tuple[int, ...]
     """Returns the signs that row `number` is the header, from the strongest to the weakest."""
     names = [cell for at, cell in enumerate(row) if at in used and at != column and cell]
     names_time = is_time_name(_cell(row, column))
-    units = 0 if names_time else sum(bool(_UNIT.fullmatch(cell)) for cell in row)
+    units = 0 if names_time else sum(bool(IN_ROW.fullmatch(cell)) for cell in row)
     one_short = len(row) == max(used) and any(map(timeliness, row))  # as R writes it
     return (
         len(names) * 2 >= len(used) - 1,  # it names half of the columns
@@ -213,8 +211,8 @@ def _is_data(row: Row, model: Row, column: int) -> bool:
     if not pairs or is_comment(row[0]):
         return False
     alike = any(cell == like or _FAILED_READING.fullmatch(cell) for cell, like in pairs)
-    if alike and not any(_UNIT.fullmatch(cell) for cell in row):
+    if alike and not any(IN_ROW.fullmatch(cell) for cell in row):
         return True
     if numeric := [is_number(cell) for cell, like in pairs if is_number(like)]:
         return sum(numeric) * 2 > len(numeric)
-    return not any(is_number(like) for like in model) and not any(_UNIT.fullmatch(cell) for cell in row)
+    return not any(is_number(like) for like in model) and not any(IN_ROW.fullmatch(cell) for cell in row)

@@ -4,12 +4,13 @@ No row with a value is dropped silently. Rows in an hour that the clock repeats 
 them all is known.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import polars as pl
 
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.ingest.rows import Rows
+from thinghistory.formats import units
 from thinghistory.formats.bad_rows import BadRows
 from thinghistory.formats.numbers.numerals import Numerals
 from thinghistory.formats.numbers.values import ValueReader
@@ -43,7 +44,10 @@ class TableReader:
         self._stamps = Stamps(table, time_names, options, note)
         self._no_property = {*time_names, *same, *self._thing_columns, *_row_labels(table)}
         names = [name for name in table.first.columns if name not in self._no_property]
-        self._cells = ValueReader(Numerals(table, names, options.decimal, note), options.missing)
+        self._numerals = Numerals(table, names, options.decimal, note)
+        self._cells = ValueReader(self._numerals, options.missing)
+        self._named: dict[str, None] = {}  # the things so far
+        self._stated: dict[tuple[str, str], str] = {}  # the units from a column of them
         self._zone_given = bool(options.tz or options.input_tz)
         self.zone = self._stamps.header_zone
 
@@ -138,12 +142,36 @@ class TableReader:
         if not columns:
             return
         instants = times.to_numpy().view("M8[ns]")
+        self._note_units(chunk, columns)
         if not self._thing_columns:
+            self._named[self._thing] = None
             yield Rows(self._thing, instants, columns), chunk.done
             return
         index, written = codes(self._things(chunk))
         merged, things = codes(clean_text(pl.Series(written)))
+        self._named |= dict.fromkeys(things)
         yield Rows(things, instants, columns, merged[index]), chunk.done
+
+    def _note_units(self, chunk: Chunk, read: Collection[str]) -> None:
+        """Notes each thing's one unit, in a table that has a column of values and a column of units."""
+        name = next((name for name in read if name.lower() in units.VALUE_COLUMNS), None)
+        column = next((each for each in chunk.columns if each.lower() in units.UNIT_COLUMNS), None)
+        if name and column and chunk[column].dtype == pl.String:
+            pairs = pl.DataFrame({"thing": self._things(chunk), "unit": chunk[column]}).unique()
+            for thing, unit in (
+                pairs.select(clean_text(each).alias(each.name) for each in pairs).drop_nulls().rows()
+            ):
+                if self._stated.setdefault((thing, name), unit) != unit:
+                    self._stated[thing, name] = ""
+
+    def units(self) -> dict[tuple[str, str], str]:
+        """Returns the units that have been found so far, by thing and property."""
+        found: dict[tuple[str, str], str] = {}
+        for name in self._table.first.columns.keys() - self._no_property:
+            written = self._table.units.get(name, ""), self._numerals.units.get(name, "")
+            if unit := next(filter(None, map(units.cleaned, written)), units.in_name(name)):
+                found |= {(thing, name): unit for thing in self._named}
+        return found | {key: unit for key, text in self._stated.items() if (unit := units.cleaned(text))}
 
     def _unsettled(self, lines: list[int]) -> None:
         self._bad(

@@ -38,6 +38,7 @@ def read_table(path: Path, options: ReadOptions) -> InputTable:
     return InputTable(
         read=lambda: iter([chunk]),
         place="row",
+        subheadings=layout.subheadings,
         units=layout.units,
         preamble=layout.preamble,
         index=layout.index,

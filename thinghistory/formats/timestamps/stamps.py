@@ -46,7 +46,7 @@ class Stamps:
         self._table, self._options, self._note = table, options, note
         self.names = names
         self.cells = TimeParts(table, names, as_written=bool(options.time_format))
-        self.heading = " ".join(f"{name} {table.units.get(name, '')}" for name in names)
+        self.heading = " ".join(f"{name} {table.subheadings.get(name, '')}" for name in names)
         self.header_zone = zone_in(self.heading)
         self.zone = options.input_tz or self.header_zone or options.tz or "UTC"
         self._kinds = kinds_of(names[0], table.first[names[0]]) if len(names) == 1 else Kind(0)

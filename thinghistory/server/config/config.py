@@ -9,6 +9,7 @@ from typing import Any, Self
 import attrs
 
 from thinghistory.core import checks
+from thinghistory.core.descriptions import FIELDS, Describe
 from thinghistory.core.errors import InputError, InvalidValueError
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.forwarding import CONFIG_KEYS, ForwardingConfig
@@ -17,7 +18,7 @@ from thinghistory.recording.registering import resolved
 from thinghistory.server.config.yaml_file import read_yaml
 from thinghistory.server.tokens import RIGHTS, Grant, checked_secret
 
-_PARTS = "consumers", "plugins", "digests", "tokens", "tls"
+_PARTS = "consumers", "descriptions", "plugins", "digests", "tokens", "tls"
 _VALUES = "host", "port", "node", "history-limit", "store-url"
 
 
@@ -37,6 +38,7 @@ class Tls:
 @attrs.frozen(repr=False)
 class Config:
     consumers: list[ConsumerConfig]
+    descriptions: list[Describe]
     plugins: list[tuple[type[Plugin], Settings]]
     digests: list[dict[str, Any]]
     tokens: dict[str, Grant]
@@ -62,6 +64,7 @@ class Config:
         top.sections("digests")  # they must be mappings; the store checks the rest
         return cls(
             consumers=_consumers(top),
+            descriptions=[*map(_description, top.sections("descriptions"))],
             plugins=_plugins(top),
             digests=top.get("digests") or [],
             tokens=_tokens(top),
@@ -89,6 +92,17 @@ def _consumers(top: Settings) -> list[ConsumerConfig]:
             resolved(parameters, named=True, has_directory=True)
         found[token] = ConsumerConfig(token, things, parameters)
     return list(found.values())
+
+
+def _description(section: Settings) -> Describe:
+    section.only("things", "properties", *FIELDS)
+    things, properties = section.texts("things"), section.texts("properties")
+    try:
+        return Describe.checked(
+            things, properties, {name: section[name] for name in FIELDS if name in section}
+        )
+    except InputError as error:
+        raise error.within(section.path) from None
 
 
 def _underscored(parameters: object, path: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import numpy as np
 from thinghistory.core.entries.batch import HistoryBatch, HistoryEntry
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.time.instants import EARLIEST, LATEST
+from thinghistory.formats.output.wide import json_rows
 
 PAGE_BYTES = 16 << 20
 _AT_ONCE = 256
@@ -80,3 +81,23 @@ def page(batches: Iterable[HistoryBatch], cursor: Cursor, limit: int) -> tuple[l
             size, at = size + sum(map(len, found)), at + len(part)
             last = batch, at - 1
     return texts, None
+
+
+def wide_page(
+    batches: Iterable[HistoryBatch], cursor: Cursor, limit: int
+) -> tuple[list[bytes], Cursor | None]:
+    """Does `page` for wide rows. It ends with the time of the entry that reaches the limit."""
+    taken, count, more = list[HistoryBatch](), 0, False
+    for batch in batches:
+        batch = batch[int(batch.times_ns.searchsorted(cursor.time_ns, "right")) :]
+        if more := bool(batch) and count >= limit:
+            break
+        if batch:
+            times = batch.times_ns
+            taken.append(batch[: int(times.searchsorted(times[min(limit - count, len(batch)) - 1], "right"))])
+            count += len(taken[-1])
+            if more := len(taken[-1]) < len(batch):
+                break
+    whole = HistoryBatch.concat(taken)
+    rows = [row for rows in json_rows([whole]) for row in rows]
+    return rows, Cursor.at(whole, len(whole) - 1, cursor.count + count) if more else None

@@ -3,7 +3,7 @@
 import bisect
 import time
 from collections.abc import Generator, Iterable
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 from itertools import islice
 from typing import Annotated, Any, Literal
 
@@ -21,7 +21,7 @@ from thinghistory.core.time.zones import zone
 from thinghistory.formats.output.writing import csv_pieces
 from thinghistory.server.routes import schemas
 from thinghistory.server.routes.access import MayRead, service_of
-from thinghistory.server.routes.paging import Cursor, page
+from thinghistory.server.routes.paging import Cursor, page, wide_page
 from thinghistory.server.routes.schemas import gives
 from thinghistory.server.transport.answers import json_array, json_response
 from thinghistory.server.transport.problems import Refusal
@@ -48,10 +48,12 @@ def list_things(
     search: Annotated[str, Query(description="Text that the name has, in any case.")] = "",
     after: str = "",
     limit: Limit = 10_000,
+    at: Time = None,
 ) -> Response:
-    """Things in the order of their names, each with its current values and the time of the newest."""
-    only(request, ["things", "search", "after", "limit"])
-    current, wanted = service_of(request).recorder.current(things or "*"), search.casefold()
+    """Things by name, each with its values, now or `at` a time, and their descriptions."""
+    only(request, ["things", "search", "after", "limit", "at"])
+    recorder, then = service_of(request).recorder, _instant(at, "at", UTC)
+    current, wanted = recorder.current(things or "*", then), search.casefold()
     names = current.things.tolist()
     found = [row for row, name in enumerate(names) if wanted in name.casefold()]
     rest = found[bisect.bisect_right(found, after, key=names.__getitem__) :]
@@ -59,7 +61,10 @@ def list_things(
         {"thing": entry.thing, "time": to_text(entry.time_ns), "values": jsonable(entry.values)}
         for entry in current[np.array(rest[:limit], np.intp)]
     ]
-    following = _link(request, after=shown[-1]["thing"]) if len(rest) > limit else None
+    for each in shown if recorder.descriptions() else ():
+        if described := recorder.thing(each["thing"]).descriptions:
+            each["descriptions"] = described
+    following = _link(request, after=shown[-1]["thing"], **_pinned(at=then)) if len(rest) > limit else None
     return json_response({"things": shown, "total": len(found), "next": following})
 
 
@@ -77,21 +82,23 @@ def read_history(
     limit: Limit = 10_000,
     cursor: str | None = None,
     format: Literal["json", "csv"] | None = None,
+    wide: Annotated[bool, Query(description="Rows by time, with a column for each thing and key.")] = False,
 ) -> Response:
     """Entries computed from the available history, in time order. JSON comes in pages: follow `next`."""
-    only(request, ["things", "start", "end", "limit", "cursor", "format", *_PARAMETERS])
+    only(request, ["things", "start", "end", "limit", "cursor", "format", "wide", *_PARAMETERS])
     recorder, parameters, place = service_of(request).recorder, _parameters(request), Cursor.parse(cursor)
     its_zone = zone(parameters.timezone)
     low, high = _instant(start, "start", its_zone), _instant(end, "end", its_zone)
     if format == "csv" or (format is None and "text/csv" in request.headers.get("accept", "")):
-        return _csv(recorder.scan(things or "*", parameters, start=low, end=high))
-    pinned = {name: f"{at}Z" for name, at in (("start", low), ("end", high)) if at is not None}
+        return _csv(recorder.scan(things or "*", parameters, start=low, end=high), wide)
+    pinned = _pinned(start=low, end=high)
     # A window may begin before any time that a read takes, and changes need the values before the page.
     if place.time_ns >= SECOND - LIMIT and not parameters.changes_only:
         low = np.datetime64(place.time_ns, "ns")
-    texts, following = page(recorder.scan(things or "*", parameters, start=low, end=high), place, limit)
+    batches = recorder.scan(things or "*", parameters, start=low, end=high)
+    texts, following = (wide_page if wide else page)(batches, place, limit)
     link = _link(request, cursor=following, **pinned) if following else None
-    return json_response({"entries": json_array(texts), "next": link})
+    return json_response({"rows" if wide else "entries": json_array(texts), "next": link})
 
 
 @router.get("/api/digests/{name}", responses=gives(schemas.DIGEST_ROWS))
@@ -116,14 +123,19 @@ def _instant(text: str | None, field: str, tz: tzinfo) -> np.datetime64 | None:
     return np.datetime64(parse_time(text, field, tz, time.time_ns(), small_epochs=True), "ns")
 
 
-def _csv(batches: Iterable[HistoryBatch]) -> Response:
+def _pinned(**times: np.datetime64 | None) -> dict[str, str]:
+    """Returns times for the link to the next page, by when one such as `-1h` would have moved."""
+    return {name: f"{at}Z" for name, at in times.items() if at is not None}
+
+
+def _csv(batches: Iterable[HistoryBatch], wide: bool) -> Response:
     """Streams the batches as CSV.
 
     Closing the pieces frees their temporary files, also when the client has left early.
     """
 
     def written() -> Generator[str]:
-        yield from csv_pieces(batches)
+        yield from csv_pieces(batches, wide=wide)
 
     pieces = written()
     return StreamingResponse(pieces, media_type="text/csv", background=BackgroundTask(pieces.close))

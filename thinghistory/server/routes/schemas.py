@@ -3,6 +3,8 @@
 from typing import Any
 
 from thinghistory.core import aggregates
+from thinghistory.core.aggregates.increase import METERS
+from thinghistory.core.descriptions import KINDS
 
 Schema = dict[str, Any]
 
@@ -53,11 +55,11 @@ ENTRY = record(
     {"sequence": COUNT, "thing": TEXT, "time": TIME, "end": TIME, "values": OBJECT},
     **dict.fromkeys(("initial", "revised", "partial"), FLAG),
 )
-HISTORY = record({"entries": array(ENTRY), "next": TEXT_OR_NULL})
+HISTORY = record({"next": TEXT_OR_NULL}, entries=array(ENTRY), rows=array(record({"time": TIME})))
 POLLED = record({"entries": array(ENTRY), "pending": COUNT, "lost": COUNT})
 THINGS = record(
     {
-        "things": array(record({"thing": TEXT, "time": TIME, "values": OBJECT})),
+        "things": array(record({"thing": TEXT, "time": TIME, "values": OBJECT}, descriptions=OBJECT)),
         "total": COUNT,
         "next": TEXT_OR_NULL,
     }
@@ -66,9 +68,17 @@ THINGS = record(
 PARAMETERS: dict[str, Schema] = {
     **dict.fromkeys(("properties", "properties_to_exclude"), array(NAME)),
     **dict.fromkeys(("sampling_window", "cooldown_period", "window_offset", "max_hold"), DURATION),
-    "compute": array({"enum": [each.name for each in aggregates.AGGREGATES]}),
+    "compute": array(
+        {
+            "anyOf": [
+                {"enum": [each.name for each in aggregates.AGGREGATES]},
+                TEXT | {"pattern": r"^p[0-9]{1,3}(\.[0-9]+)?$"},
+            ]
+        }
+    ),
     "timezone": TEXT | {"examples": ["Europe/Berlin"]},
-    "meter": {"enum": ["total", "resetting"]},
+    "meter": {"enum": [*METERS]},
+    "fill": {"enum": ["previous"]},
     **dict.fromkeys(("max_count", "max_bytes"), COUNT),
     **dict.fromkeys(("max_age", "token_expiration"), DURATION),
     **dict.fromkeys(
@@ -84,6 +94,13 @@ CONSUMER = record(
     | dict.fromkeys(("sequence", "cleared", "uncleared", "lost"), COUNT),
     mirror=OBJECT,
 )
+DESCRIPTION = closed(
+    {"things": one_or_more(NAME), "properties": one_or_more(NAME)},
+    unit=TEXT_OR_NULL,
+    kind={"enum": [*KINDS, None]},
+    valid={"type": ["array", "null"], "items": {"type": ["number", "null"]}, "minItems": 2, "maxItems": 2},
+)
+DESCRIPTIONS = record({"descriptions": array(DESCRIPTION)})
 CLEARING = closed({"through": COUNT})
 STATUS = record(
     {"node": TEXT, "things": COUNT, "samples": COUNT, "history": OBJECT, "consumers": array(CONSUMER)}

@@ -32,16 +32,17 @@ const times = (part) => part.map((point) => local(point.time));
 function lines({ kind, points }, range) {
   const parts = stretches(points, range);
   const extremes = kind === "band" ? " (%{customdata[0]:,.6~r} to %{customdata[1]:,.6~r})" : "";
+  const marked = points.length < 120 || parts.some((part) => part.length === 1);
   const line = {
-    mode: points.length < 120 || parts.some((part) => part.length === 1) ? "lines+markers" : "lines",
+    mode: kind === "dots" ? "markers" : marked ? "lines+markers" : "lines",
     x: joined(parts, times),
     y: joined(parts, (part) => part.map((point) => point.y)),
     customdata: joined(parts, (part) => part.map((point) => [point.low, point.high])),
-    line: { color: style("--accent"), width: 1.6 },
+    line: { color: style("--accent"), width: 1.6, shape: kind === "steps" ? "hvh" : "linear" },
     marker: { size: 4 },
     hovertemplate: `%{y:,.8~r}${extremes}<extra></extra>`,
   };
-  if (kind === "raw") return [line];
+  if (kind !== "band") return [line];
   const band = {
     mode: "none",
     x: joined(parts, (part) => times([...part, ...part.toReversed()])),

@@ -1,4 +1,4 @@
-// Fetches what a chart shows: windows that suit the range, raw samples where they are few, or consumption.
+// Fetches what a chart shows: windows that suit the range, raw samples where they are few, or bars.
 
 import { get } from "./api.js";
 import { DAY, HOUR, MINUTE, SECOND, span } from "./format.js";
@@ -10,7 +10,7 @@ const WINDOWS = [
   ...[1, 2, 6].map((n) => n * HOUR),
   ...[1, 7, 28, 364].map((n) => n * DAY),
 ];
-const BARS = [
+const BAR_SIZES = [
   { size: DAY, unit: "day" },
   { size: HOUR, unit: "hour" },
   { size: MINUTE, unit: "minute" },
@@ -72,19 +72,37 @@ export async function levels(thing, names, range) {
   return found;
 }
 
-export async function consumption(thing, names, range) {
+const bars = (what, compute, suffix, more) => async (thing, names, range) => {
   const length = range[1] - range[0];
-  const { size, unit } = BARS.find(({ size }) => length >= 2 * size) ?? BARS.at(-1);
-  const windows = await read(thing, names, range, {
-    sampling_window: `${size}ms`,
-    compute: "increase",
-    timezone,
-  });
+  const { size, unit } = BAR_SIZES.find(({ size }) => length >= 2 * size) ?? BAR_SIZES.at(-1);
+  const windows = await read(thing, names, range, { sampling_window: `${size}ms`, compute, timezone, ...more });
   const series = (name) => ({
     kind: "bars",
-    note: `consumption per ${unit}`,
+    note: `${what} per ${unit}`,
     size,
-    points: points(windows, `${keyOf(name, [".Increase"])}.Increase`),
+    points: points(windows, keyOf(name, [suffix]) + suffix),
   });
   return new Map(names.map((name) => [name, series(name)]));
-}
+};
+
+const means = (kind, what, compute, suffix) => async (thing, names, range) => {
+  const size = windowFor(range[1] - range[0]);
+  const windows = await read(thing, names, range, { sampling_window: `${size}ms`, compute, timezone });
+  const series = (name) => ({
+    kind,
+    note: `${what} per ${span(size)}`,
+    points: points(windows, keyOf(name, [suffix]) + suffix),
+  });
+  return new Map(names.map((name) => [name, series(name)]));
+};
+
+// How each kind of property is fetched, where `levels` would mislead.
+export const BARS = {
+  meter: bars("consumption", "increase", ".Increase"),
+  resetting_meter: bars("consumption", "increase", ".Increase", { meter: "resetting" }),
+  amount: bars("sum", "sum", ".Sum"),
+};
+export const LINES = {
+  angle: means("dots", "mean direction", "angle_avg", ".AngleAvg"),
+  state: means("steps", "mean over time", "time_avg", ".TimeAvg"),
+};

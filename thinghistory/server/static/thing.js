@@ -4,7 +4,7 @@ import { exact, get } from "./api.js";
 import { Chart } from "./chart.js";
 import { byId, clipped, make, onPick, patch } from "./dom.js";
 import * as format from "./format.js";
-import { consumption, levels, windowFor } from "./series.js";
+import { BARS, LINES, levels, windowFor } from "./series.js";
 import { SPANS, shownRange, view } from "./view.js";
 
 const MOST_VALUES = 1000;
@@ -13,12 +13,16 @@ const METER = /energy(?!\/)|kwh|consumption|(^|\/)total$/i;
 
 const charts = new Map();
 let values = {};
+let descriptions = new Map();
 let drawn = { view: "", at: 0 };
 let dragging = false;
 
 const numeric = (name) => ["number", "boolean", "bigint"].includes(typeof values[name]);
 const charted = () => view.charts ?? Object.keys(values).filter(numeric).slice(0, FIRST_CHARTS);
-const barred = () => view.bars ?? Object.keys(values).filter((name) => METER.test(name));
+const kindOf = (name) => descriptions.get(name)?.kind;
+const adds = (name) => (kindOf(name) ? kindOf(name) in BARS : METER.test(name));
+const barred = () => view.bars ?? Object.keys(values).filter(adds);
+const withUnit = (text, name, joint = " ") => [text, descriptions.get(name)?.unit].filter(Boolean).join(joint);
 const toggled = (names, name) =>
   names.includes(name) ? names.filter((each) => each !== name) : [...names, name];
 
@@ -45,6 +49,7 @@ export async function refreshValues() {
   if (thing !== view.thing) return;
   const found = things.find((each) => each.thing === thing);
   values = found?.values ?? {};
+  descriptions = new Map(Object.entries(found?.descriptions ?? {}));
   const age = found ? `last value ${format.ago(Date.now() - Date.parse(found.time))}` : "no values";
   byId("thing").hidden = !thing;
   byId("thing-name").textContent = thing;
@@ -57,35 +62,33 @@ export async function refreshValues() {
   );
   const shown = new Set(charted());
   const tile = ([name, value]) =>
-    button(name, shown.has(name), clipped("span", name, "faint"), clipped("strong", format.value(value)));
+    button(
+      name,
+      shown.has(name),
+      clipped("span", name, "faint"),
+      clipped("strong", numeric(name) ? withUnit(format.value(value), name) : format.value(value)),
+    );
   patch(byId("values"), Object.entries(values).slice(0, MOST_VALUES).map(tile));
 }
 
 // Charts are fetched again when the view has changed, or when a part of a window has passed.
 export async function refreshCharts() {
   const [names, range] = [charted(), shownRange()];
-  const state = () => JSON.stringify([view, charted()]);
+  const state = () => JSON.stringify([view, charted(), [...descriptions]]);
   const wanted = state();
   const pause = Math.min(windowFor(range[1] - range[0]) / 5, format.MINUTE);
   if (wanted === drawn.view && Date.now() - drawn.at < (view.zoom ? format.MINUTE : pause)) return;
   if (drawn.thing !== view.thing) arrange([]);
   const asBars = new Set(barred());
-  const fetched = (source, some) => (some.length ? source(view.thing, some, range) : []);
-  const found = await Promise.all([
-    fetched(
-      levels,
-      names.filter((name) => !asBars.has(name)),
-    ),
-    fetched(
-      consumption,
-      names.filter((name) => asBars.has(name)),
-    ),
-  ]);
+  const source = (name) =>
+    asBars.has(name) ? (BARS[kindOf(name)] ?? BARS.meter) : (LINES[kindOf(name)] ?? levels);
+  const groups = [...Map.groupBy(names, source)];
+  const found = await Promise.all(groups.map(([fetched, some]) => fetched(view.thing, some, range)));
   if (wanted !== state() || dragging) return;
   drawn = { view: wanted, thing: view.thing, at: Date.now() };
   arrange(names);
   for (const [name, series] of found.flatMap((each) => [...each]))
-    await charts.get(name)?.draw(series, range);
+    await charts.get(name)?.draw({ ...series, note: withUnit(series.note, name, ", in ") }, range);
 }
 
 function arrange(names) {

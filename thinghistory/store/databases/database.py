@@ -14,12 +14,17 @@ from sqlalchemy import URL, ColumnElement, Connection, Select, Table
 from sqlalchemy.exc import DBAPIError
 
 from thinghistory.core.errors import StorageError
+from thinghistory.store.moments import SERIAL_BITS
 
 Sql = ColumnElement[Any]
 Record = Any  # a row of a result; SQLAlchemy 2.0 and 2.1 spell its type differently
 
 COMPARED_CHARACTERS = 127
 MOST_RESERVED = 1 << 16
+# The last columns of `thing_history`. Of windows, only a partial one has a serial number in its rank.
+VIEW_FLAGS = (
+    f"e.born IS NOT NULL AS revised, e.span > 0 AND (e.rank & {(1 << SERIAL_BITS) - 1}) <> 0 AS partial"
+)
 PAGE = 5000  # rows in hand at once
 
 
@@ -104,7 +109,11 @@ class Database(ABC):
 
     @abstractmethod
     def store_ddl(self) -> list[str]:
-        """Returns the statements that complete a new store: its counter of changes and `thing_history`."""
+        """Returns the statements that complete a new store: its counter of changes."""
+
+    @abstractmethod
+    def view_ddl(self) -> list[str]:
+        """Returns the statements that create the view `thing_history`, or replace an earlier release's."""
 
     @abstractmethod
     def trigger_ddl(self, name: str, table: str, key: str, target: str) -> list[str]:

@@ -31,6 +31,7 @@ from thinghistory.core.errors import StorageError
 from thinghistory.store.databases.database import (
     COMPARED_CHARACTERS,
     MOST_RESERVED,
+    VIEW_FLAGS,
     Database,
     Field,
     Sql,
@@ -53,15 +54,17 @@ WHERE locktype = 'advisory' AND (classid, objid) = ({FEED_LOCK})
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
 
-_VIEW = """
-CREATE VIEW thing_history AS
+_VIEW = f"""
+CREATE OR REPLACE VIEW thing_history AS
 SELECT h.consumer, h.node, h.thing, e.time, v.key,
     CASE jsonb_typeof(v.value) WHEN 'number' THEN v.value::float8
         WHEN 'boolean' THEN v.value::boolean::integer END AS number,
-    CASE WHEN jsonb_typeof(v.value) IN ('string', 'array', 'object') THEN v.value #>> '{}'
+    CASE WHEN jsonb_typeof(v.value) IN ('string', 'array', 'object') THEN v.value #>> '{{}}'
         WHEN jsonb_typeof(v.value) <> 'number' THEN NULL
         WHEN abs(v.value::numeric) BETWEEN 9007199254740993 AND 18446744073709551615
-        THEN v.value::text END AS text
+        THEN v.value::text END AS text,
+    e.time + e.span / 1000 * interval '1 microsecond' AS "end",
+    {VIEW_FLAGS}
 FROM th_histories AS h JOIN th_events AS e ON e.hid = h.id CROSS JOIN LATERAL jsonb_each(e.body) AS v
 WHERE h.consumer IS NOT NULL
 """
@@ -111,7 +114,10 @@ class PostgreSQL(Database):
     def store_ddl(self) -> list[str]:
         # Each call of nextval takes a block of numbers, which ends at its result.
         sequence = f"CREATE SEQUENCE th_changes INCREMENT BY {MOST_RESERVED}"
-        return [sequence, "SELECT nextval('th_changes')", _VIEW]
+        return [sequence, "SELECT nextval('th_changes')"]
+
+    def view_ddl(self) -> list[str]:
+        return [_VIEW]
 
     def trigger_ddl(self, name: str, table: str, key: str, target: str) -> list[str]:
         report = f"INSERT INTO {target} (event_type, item_key)"

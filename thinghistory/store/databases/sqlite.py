@@ -15,7 +15,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.pool import QueuePool
 
 from thinghistory.core.errors import StorageError
-from thinghistory.store.databases.database import Database, Field, Sql, fold, quote
+from thinghistory.store.databases.database import VIEW_FLAGS, Database, Field, Sql, fold, quote
 
 BUSY_SECONDS = 60
 ROWS_A_STATEMENT = 128  # SQLite binds 32,766 values at most, and a digest has some 200 columns
@@ -36,10 +36,13 @@ SELECT h.consumer, h.node, h.thing, e.time, v.key,
     CASE WHEN v.type IN ('text', 'array', 'object') THEN v.value
          WHEN v.type <> 'integer' OR v.value BETWEEN -9007199254740992 AND 9007199254740992 THEN NULL
          WHEN typeof(v.value) = 'integer' THEN CAST(v.value AS TEXT)
-         ELSE e.body -> ('$."' || v.key || '"') END AS text
+         ELSE e.body -> ('$."' || v.key || '"') END AS text,
+    datetime((e.time_ns + e.span - {fraction}) / 1000000000, 'unixepoch')
+        || iif({fraction} < 1000, '', printf('.%06d', {fraction} / 1000)) AS "end",
+    {flags}
 FROM th_histories AS h CROSS JOIN th_events AS e ON e.hid = h.id CROSS JOIN json_each(e.body) AS v
 WHERE h.consumer IS NOT NULL
-"""
+""".format(fraction="((e.time_ns + e.span) % 1000000000 + 1000000000) % 1000000000", flags=VIEW_FLAGS)
 
 
 class SQLite(Database):
@@ -117,7 +120,10 @@ class SQLite(Database):
                 time.sleep(0.01)
 
     def store_ddl(self) -> list[str]:
-        return ["CREATE TABLE th_changes (last INTEGER NOT NULL)", "INSERT INTO th_changes VALUES (0)", _VIEW]
+        return ["CREATE TABLE th_changes (last INTEGER NOT NULL)", "INSERT INTO th_changes VALUES (0)"]
+
+    def view_ddl(self) -> list[str]:
+        return ["DROP VIEW IF EXISTS thing_history", _VIEW]
 
     def trigger_ddl(self, name: str, table: str, key: str, target: str) -> list[str]:
         def report(kind: str, row: str, condition: str = "1") -> str:

@@ -121,22 +121,28 @@ class Mirror:
             columns["source"] = sources.tolist()
             columns["hid"] = [locked[thing].id for thing in things]
             keep = _newest_only(sources, ranks, times, np.array(columns["hid"]))
-            keep[list(repeats.removed(ranks, sources))] = False
+            replaced = ~keep & ~batch.revised
+            removed = list(repeats.removed(ranks, sources))
+            keep[removed] = replaced[removed] = False
             for index, rest in repeats.replayed(keep & ~whole):
                 keep[index] = bool(rest)
                 columns["body"][index], columns["exact"][index] = documents.encode(rest)
-            self._append(connection, columns, keep, now // 10**6)
+            # A window's first entry is stored even if this batch revises it, so that the view shows that.
+            self._append(connection, columns, replaced, now // 10**6, revise=False)
+            self._append(connection, columns, keep, now // 10**6, revise=True)
             if self._limited:
                 its = self._database.among(histories.c.id, [history.id for history in locked.values()])
                 written = writing.greater(histories.c.written, literal(int(batch.sequences[-1]), BigInteger))
                 connection.execute(histories.update().where(its).values(written=written))
         self.store.changed()
 
-    def _append(self, connection: Connection, columns: dict[str, list[Any]], keep: Array, now: int) -> None:
-        if not keep.all():
-            columns = {name: list(compress(column, keep.tolist())) for name, column in columns.items()}
+    def _append(
+        self, connection: Connection, columns: dict[str, list[Any]], keep: Array, now: int, *, revise: bool
+    ) -> None:
         if keep.any():
-            ids = writing.append(self._database, connection, columns, now)
+            if not keep.all():
+                columns = {name: list(compress(column, keep.tolist())) for name, column in columns.items()}
+            ids = writing.append(self._database, connection, columns, now, revise=revise)
             if self._store_options.update_table_name:
                 update_table.report(self._database, connection, events.c.id.between(ids[0], ids[-1]))
 

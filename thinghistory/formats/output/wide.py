@@ -1,0 +1,39 @@
+"""Cuts a read into wide pieces: a row for each time, and a column for each thing and key."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from thinghistory.core.entries.batch import HistoryBatch, json_bytes, jsonable
+from thinghistory.core.time.instants import to_texts
+
+_SLOTS_AT_ONCE = 2_000_000
+
+
+def pieces(batches: Iterable[HistoryBatch]) -> Iterator[tuple[HistoryBatch, dict[str, NDArray[Any]]]]:
+    """Yields slices that keep equal times together, with their wide arrays. Those stay small for many things.
+
+    Once a column has had a number, its text is left out.
+    """
+    step, numeric = 100, set[str]()
+    for batch in batches:
+        batch = batch[np.argsort(batch.times_ns, kind="stable")]
+        times, start = batch.times_ns, 0
+        firsts = np.append(np.unique(times, return_index=True)[1], len(times))
+        while start < len(firsts) - 1:
+            piece = batch[int(firsts[start]) : int(firsts[min(start + step, len(firsts) - 1)])]
+            arrays = piece.to_numpy(wide=True)
+            numeric.update(name for name, cells in arrays.items() if cells.dtype != object)
+            start, step = start + step, min(4 * step, _SLOTS_AT_ONCE // len(arrays) + 1)
+            yield piece, {name: c for name, c in arrays.items() if c.dtype != object or name not in numeric}
+
+
+def json_rows(batches: Iterable[HistoryBatch]) -> Iterator[list[bytes]]:
+    """Yields lists of rows as JSON objects. A piece's rows all have its columns, with null for no value."""
+    for piece, arrays in pieces(batches):
+        times = to_texts(arrays.pop("time").view(np.int64), piece.zone).tolist()
+        columns = (jsonable(c.tolist()) if c.dtype == object else c.tolist() for c in arrays.values())
+        names = ["time", *arrays]
+        yield [json_bytes(dict(zip(names, row, strict=True))) for row in zip(times, *columns, strict=True)]
