@@ -9,9 +9,10 @@ from thinghistory.store.replication import _POSITION, Position
 
 FORMAT_2 = """
 Block: bits edges kinds order packed series things time
-Close: deliveries entries feed keys
+Close: deliveries entries feed keys now wall
 Define: layouts series things
 DeleteThing: thing
+Describe: fields properties things
 Entries: cells rows
 Extend: blocks now wall
 Parcel: count first known offset source
@@ -37,11 +38,13 @@ Table: kind series
 Table: live name thing
 Table: offset thing width
 Table: order thing
-Table: series time
+Table: closed last series
+Table: deadline offset shown thing
 None:
 None: batches checksum consumer_id cuts done error failures probe probe_accepted sent
-None: carry cells delivered floors foreign timers
-None: catalog current numbers registry
+None: carry cells delivered floors foreign owed timers
+None: clocks coming over
+None: catalog current descriptions numbers registry
 None: feeds next_feed registrations
 None: lanes seen settled step
 None: last pending
@@ -50,9 +53,12 @@ totals: huge max min n others sum
 totals: huge_squares squares
 totals: first first_order first_time
 totals: area held hold_basis
-totals: meter_basis rise
-totals: number time
-totals: accepted basis changed passed reading reading_time
+totals: bulk_rise meter_basis rise
+totals: change_gaps change_rises change_times changes changes_via_zero known_from passed reading_time
+totals: east north
+totals: stays stays_basis stays_known
+totals: starts starts_basis starts_known
+totals: state state_time state_unknown
 """
 TOTALS = {kind for each in AGGREGATES for kind in (each.totals, getattr(each, "carry", each.totals))}
 

@@ -76,7 +76,7 @@ def test_every_aggregate_and_calendar_option(save):
     found = {key: round(float(cell), 3) for key, cell in row.items() if "." in key}
     expected = {"Avg": 12.75, "Min": -3.25, "Max": 21, "N": 3, "Sum": 38.25, "Std": 13.859, "First": 20.5}
     assert found == {
-        f"temp.{key}": each for key, each in (expected | {"TimeAvg": 12.75, "Increase": -2.75}).items()
+        f"temp.{key}": each for key, each in (expected | {"TimeAvg": 12.75, "Increase": 0.5}).items()
     }
 
 
@@ -174,7 +174,7 @@ def test_a_mistake_gives_one_message():
     ("options", "cause"),
     [
         ("--window soon", "--window must be a duration"),
-        ("--compute median", "--compute has no 'median'"),
+        ("--compute mode", "--compute has no 'mode'"),
         ("--tz Europe/Berln", "Europe/Berlin"),
         ("--format xml", "--format must be"),
         ("--output out.xlsx", "give --format"),

@@ -154,3 +154,21 @@ def test_a_token_with_a_plus_works_as_it_is_typed_into_the_address(page):
     with serving(None, {"tokens": [{"token": "q+Z/8w+", "scope": "read"}]}) as served:
         page.goto(f"{served.url}/#span=1h&token=q+Z/8w+")
         expect(page.get_by_text("Nothing is recorded yet")).to_be_visible()
+
+
+def test_a_description_decides_how_a_property_is_drawn(page, served):
+    hour = time.time() // 3600 * 3600 - 3 * 3600
+    columns = {"kwh": [2, 3], "daily": [5, 1], "energy_use": [2, 4], "wind": [350, 10]}
+    served.recorder.thing("house").extend([hour + 1, hour + 2], columns)
+    for name, kind in zip(columns, ["amount", "resetting_meter", "gauge", "angle"], strict=True):
+        served.recorder.describe("house", name, kind=kind, unit="<b>" if kind == "amount" else None)
+    page.goto(f"{served.url}/#token={served.token}&thing=house&span=24h")
+    expect(page.locator("#values strong").first).to_have_text("3 <b>")
+    for name, note, drawn in [
+        ("kwh", "sum per hour, in <b>", [5]),
+        ("daily", "consumption per hour", [1]),
+        ("energy_use", "raw samples", [2, 4]),
+        ("wind", "mean direction", [0]),
+    ]:
+        expect(chart := page.locator("figure", has_text=name)).to_contain_text(note)
+        assert plotted(chart) == drawn

@@ -83,7 +83,18 @@ def test_the_view_has_a_row_for_each_key(recorder):
     recorder.thing("boi\0ler").update(update, at_ns=T0 * 10**9 + 1500)
     recorder.drain()
     found = recorder.store.query("SELECT * FROM thing_history")
-    assert list(found[0]) == ["consumer", "node", "thing", "time", "key", "number", "text"]
+    assert list(found[0]) == [
+        "consumer",
+        "node",
+        "thing",
+        "time",
+        "key",
+        "number",
+        "text",
+        "end",
+        "revised",
+        "partial",
+    ]
     assert {tuple(map(as_text, row.values()))[:4] for row in found} == {
         ("t", "pi", "boi␀ler", "2024-05-01 10:00:00.000001")
     }
@@ -314,3 +325,46 @@ def test_a_recorder_without_a_mirror_loads_no_sql_library():
 def test_a_mirror_in_a_folder_whose_name_is_no_text_is_refused_at_once(tmp_path):
     with Recorder(tmp_path / "\udcff") as recorder, pytest.raises(ValueError, match="must be valid UTF-8"):
         recorder.register("*", HistoryParameters(maintain_history_store=True))
+
+
+def test_the_view_shows_a_windows_end_and_flags_and_held_values(recorder):
+    parameters = attrs.evolve(MINUTES, properties=["kw.Integral", "mode.Duration.*"], window_offset="1ms")
+    recorder.register("*", parameters, token="t")
+    recorder.thing("boiler").update({"kw": 60.0, "mode": "on"}, at=T0 - 59.999 - 120)
+    recorder.thing("boiler").update({"kw": 0.0, "mode": None}, at=T0 - 59.999)
+    recorder.close_windows()
+    recorder.thing("boiler").set("kw", 120.0, at=T0 - 89.999)
+    settle(recorder)
+    found = recorder.store.query(
+        'SELECT "end", key, number, revised, partial FROM thing_history ORDER BY time, key'
+    )
+    assert [
+        (as_text(end)[14:], key, number, bool(revised), bool(partial))
+        for end, key, number, revised, partial in map(dict.values, found)
+    ][:4] == [
+        ("58:00.001000", "kw.Integral", 1, False, False),
+        ("58:00.001000", "mode.Duration.on", 60, False, False),
+        ("59:00.001000", "kw.Integral", 1.5, True, False),
+        ("59:00.001000", "mode.Duration.on", 60, True, False),
+    ]
+
+
+def test_a_partial_window_shows_in_the_view(recorder):
+    recorder.register("*", MINUTES, token="t")
+    recorder.thing("boiler").set("temp", 1.0, at=T0)
+    settle(recorder)
+    recorder.register("*", attrs.evolve(MINUTES, sampling_window="1h"), token="t", replace=True)
+    recorder.thing("boiler").set("temp", 2.0, at=T0 + 600)
+    settle(recorder)
+    found = recorder.store.query("SELECT partial FROM thing_history WHERE key = 'temp' ORDER BY number")
+    assert [bool(row["partial"]) for row in found] == [False, True]
+
+
+def test_an_earlier_releases_view_gets_the_new_columns(url):
+    with HistoryStore(url) as store, store.database.write() as connection:
+        connection.exec_driver_sql("DROP VIEW thing_history")
+        connection.exec_driver_sql(
+            "CREATE VIEW thing_history AS SELECT consumer, node, thing FROM th_histories"
+        )
+    with HistoryStore(url) as store:
+        assert store.query('SELECT "end", revised, partial FROM thing_history') == []

@@ -7,6 +7,7 @@ be kept: reading a large file again is quicker than storing it. Otherwise the va
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import ExitStack
+from datetime import timedelta
 from typing import Any, NamedTuple, Self
 
 import attrs
@@ -16,6 +17,7 @@ from thinghistory.core.entries.batch import HistoryBatch
 from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.ingest.rows import Rows
 from thinghistory.core.parameters import HistoryParameters
+from thinghistory.core.time.durations import timedelta_ns
 from thinghistory.core.time.instants import EARLIEST, LATEST
 from thinghistory.core.windows.recipe import Recipe
 from thinghistory.files import staging
@@ -84,22 +86,23 @@ class FileHistory:
 def _streamed(inputs: Inputs, parameters: HistoryParameters) -> HistoryBatch | None:
     """Returns the entries, or `None` if they need staging. With a stopped clock, none closes early."""
     recipe = Recipe(parameters)
-    # Percentiles need the raw values. Held values may fill any number of windows, up to any property's last.
-    if not parameters.sampling_window or recipe.rules.percents or recipe.holds:
+    if not parameters.sampling_window or recipe.rules.percents:  # percentiles need the raw values
         return None
-    needs_order, latest = recipe.in_order, dict[str, int]()
+    latest, held = dict[str, int](), 0.0
+    length = timedelta_ns(window) if isinstance(window := parameters.sampling_window, timedelta) else LATEST
     consumer = zone = None
     with staging.still_recorder(None, history_limit=1) as recorder:
         for rows, done in inputs.rows():
             if consumer is None:
                 zone = inputs.zone
                 consumer = recorder.register("*", attrs.evolve(parameters, timezone=zone, cooldown_period=1))
-            for span in _spans(rows) if needs_order else ():
+            for span in _spans(rows) if recipe.in_order else ():
                 if span.first < latest.get(span.thing, EARLIEST):
                     return None
+                held += recipe.holds * (span.last - latest.get(span.thing, span.first)) / length
                 latest[span.thing] = span.last
             recorder.extend(rows)
-            if _has_too_many_windows(recorder, done) or consumer.get_thing_history(1):
+            if _has_too_many_windows(recorder, held, done) or consumer.get_thing_history(1):
                 return None
         if consumer is None or zone != inputs.zone:
             return None
@@ -107,10 +110,10 @@ def _streamed(inputs: Inputs, parameters: HistoryParameters) -> HistoryBatch | N
         return consumer.get_thing_history(0)
 
 
-def _has_too_many_windows(recorder: Recorder, done: float) -> bool:
-    """Returns whether there will be too many open windows, judging by the share `done` of the files."""
+def _has_too_many_windows(recorder: Recorder, held: float, done: float) -> bool:
+    """Returns whether there will be too many open or `held` windows, by the share `done` of the files."""
     status = recorder.status()
-    windows: float = status["open_windows"] / max(done, 0.01)
+    windows: float = max(status["open_windows"], held) / max(done, 0.01)
     cells: float = windows * status["properties"] / max(status["things"], 1)
     return windows > MOST_OPEN_WINDOWS or cells > _MOST_OPEN_CELLS
 

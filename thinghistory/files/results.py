@@ -17,7 +17,7 @@ from thinghistory.core.parameters import HistoryParameters
 from thinghistory.files import plotting
 from thinghistory.files.extent import Scannable
 from thinghistory.files.report import TerminalReport
-from thinghistory.formats.output import display, wide, writing
+from thinghistory.formats.output import display, writing
 
 _FORMATS = ("table", "csv", "jsonl", "parquet")
 _LINES_AT_ONCE = 10_000
@@ -71,7 +71,7 @@ class Output:
         if self.format == "parquet":
             writing.write_parquet(batches, file, wide=self._wide)
         elif self.format == "jsonl":
-            texts = _wide_lines(batches) if self._wide else _json_lines(batches)
+            texts = writing.wide_json_lines(batches) if self._wide else _json_lines(batches)
             file.writelines((_in_ascii(text) if file.isatty() else text).encode() for text in texts)
         else:
             tables = display.wide_tables if self._wide else display.tables
@@ -88,10 +88,6 @@ def _json_lines(batches: Iterable[HistoryBatch]) -> Iterator[str]:
     for batch in batches:
         for start in range(0, len(batch), _LINES_AT_ONCE):
             yield batch[start : start + _LINES_AT_ONCE].to_json_lines()
-
-
-def _wide_lines(batches: Iterable[HistoryBatch]) -> Iterator[str]:
-    return (b"\n".join([*rows, b""]).decode() for rows in wide.json_rows(batches))
 
 
 def _in_ascii(json_text: str) -> str:

@@ -1,7 +1,7 @@
 """Entries as callers get them: a batch holds columns, and builds objects, arrays or JSON on request."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, tzinfo
 from itertools import chain, repeat
 from math import isfinite
@@ -96,11 +96,11 @@ def json_bytes(value: Any, option: int = 0) -> bytes:
 
 
 @attrs.frozen(eq=False, repr=False)
-class HistoryBatch(Sequence[HistoryEntry]):
+class HistoryBatch:
     """A sequence of entries.
 
     `pending` counts the closed entries still to be read, and `lost` the dropped ones that the call passed
-    over.
+    over. It is no subclass of `Sequence`, since Polars would then take it for a list and not for Arrow data.
     """
 
     _entries: Entries = NO_ENTRIES
@@ -144,6 +144,12 @@ class HistoryBatch(Sequence[HistoryEntry]):
 
     def __iter__(self) -> Iterator[HistoryEntry]:
         return chain.from_iterable(map(HistoryBatch._objects, self._parts()))
+
+    def index(self, entry: HistoryEntry) -> int:
+        return list(self).index(entry)
+
+    def count(self, entry: HistoryEntry) -> int:
+        return sum(each == entry for each in self)
 
     def _objects(self) -> Iterator[HistoryEntry]:
         rows, values = self._entries.rows, keys.dicts(self._entries, self._catalog)

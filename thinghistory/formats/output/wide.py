@@ -10,14 +10,17 @@ from thinghistory.core.entries.batch import HistoryBatch, json_bytes, jsonable
 from thinghistory.core.time.instants import to_texts
 
 _SLOTS_AT_ONCE = 2_000_000
+FIRST_ROWS = 1000
 
 
-def pieces(batches: Iterable[HistoryBatch]) -> Iterator[tuple[HistoryBatch, dict[str, NDArray[Any]]]]:
+def pieces(
+    batches: Iterable[HistoryBatch], numeric: Iterable[str] = ()
+) -> Iterator[tuple[HistoryBatch, dict[str, NDArray[Any]]]]:
     """Yields slices that keep equal times together, with their wide arrays. Those stay small for many things.
 
-    Once a column has had a number, its text is left out.
+    A column's text is left out once it has had a number, or if it is known to be `numeric`.
     """
-    step, numeric = 100, set[str]()
+    step, numeric = FIRST_ROWS, set(numeric)
     for batch in batches:
         batch = batch[np.argsort(batch.times_ns, kind="stable")]
         times, start = batch.times_ns, 0
@@ -30,10 +33,13 @@ def pieces(batches: Iterable[HistoryBatch]) -> Iterator[tuple[HistoryBatch, dict
             yield piece, {name: c for name, c in arrays.items() if c.dtype != object or name not in numeric}
 
 
-def json_rows(batches: Iterable[HistoryBatch]) -> Iterator[list[bytes]]:
-    """Yields lists of rows as JSON objects. A piece's rows all have its columns, with null for no value."""
-    for piece, arrays in pieces(batches):
+def json_rows(batch: HistoryBatch) -> Iterator[bytes]:
+    """Yields each row as a JSON object. Where a column has no value it is null, or absent far from any."""
+    numeric = {name for _, arrays in pieces([batch]) for name, c in arrays.items() if c.dtype != object}
+    for piece, arrays in pieces([batch], numeric):
         times = to_texts(arrays.pop("time").view(np.int64), piece.zone).tolist()
         columns = (jsonable(c.tolist()) if c.dtype == object else c.tolist() for c in arrays.values())
         names = ["time", *arrays]
-        yield [json_bytes(dict(zip(names, row, strict=True))) for row in zip(times, *columns, strict=True)]
+        yield from (
+            json_bytes(dict(zip(names, row, strict=True))) for row in zip(times, *columns, strict=True)
+        )

@@ -1,4 +1,4 @@
-"""Entries as CSV and Parquet: a row for each entry, with `thing`, `time`, and a column for each key.
+"""Entries as CSV or Parquet: a row for each entry, with `thing`, `time`, and a column for each key.
 
 Windows also have `end`, and `partial` if any is. With `wide`, there is a row for each time instead. In CSV,
 text that a spreadsheet would run as a formula starts with an apostrophe.
@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timezone
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -34,13 +35,23 @@ Columns = dict[str, pl.Series]
 
 def csv_pieces(batches: Iterable[HistoryBatch], *, wide: bool = False) -> Iterator[str]:
     """Yields CSV text for any number of batches under one header, in flat memory."""
-    with _spooled(batches, _csv_columns, wide) as (names, paths):
+    with _spooled(batches, partial(_text_columns, text=_inert), wide) as (names, paths):
         yield _csv_header(list(names))
-        for path in paths:
-            frame = pl.read_ipc(path.read_bytes())
-            present = set(frame.columns)
-            cells = [own if own in present else pl.lit(None).alias(own) for own in names.values()]
-            yield frame.select(cells).write_csv(include_header=False)
+        yield from (frame.write_csv(include_header=False) for frame in _frames(names, paths))
+
+
+def wide_json_lines(batches: Iterable[HistoryBatch]) -> Iterator[str]:
+    """Yields JSON Lines with an object for each time, in flat memory. All have the same keys."""
+    with _spooled(batches, partial(_text_columns, text=lambda texts: texts), is_wide=True) as (names, paths):
+        yield from (frame.write_ndjson() for frame in _frames(names, paths))
+
+
+def _frames(names: dict[str, str], paths: list[Path]) -> Iterator[pl.DataFrame]:
+    """Yields the spooled frames, each with all the columns."""
+    for path in paths:
+        present = set((frame := pl.read_ipc(path.read_bytes())).columns)
+        cells = (pl.col(own) if own in present else pl.lit(None) for own in names.values())
+        yield frame.select(each.alias(name) for name, each in zip(names, cells, strict=True))
 
 
 def write_parquet(batches: Iterable[HistoryBatch], file: IO[bytes], *, wide: bool = False) -> None:
@@ -142,11 +153,11 @@ def _columns(
     }
 
 
-def _csv_columns(batch: HistoryBatch, arrays: Arrays) -> Columns:
+def _text_columns(batch: HistoryBatch, arrays: Arrays, text: Callable[[pl.Series], pl.Series]) -> Columns:
     def written(times: NDArray[Any]) -> pl.Series:
         return pl.Series(to_texts(times, batch.zone).tolist(), dtype=pl.String)
 
-    return _columns(batch, arrays, written, _inert)
+    return _columns(batch, arrays, written, text)
 
 
 def _typed_columns(batch: HistoryBatch, arrays: Arrays) -> Columns:

@@ -99,5 +99,4 @@ def wide_page(
             if more := len(taken[-1]) < len(batch):
                 break
     whole = HistoryBatch.concat(taken)
-    rows = [row for rows in json_rows([whole]) for row in rows]
-    return rows, Cursor.at(whole, len(whole) - 1, cursor.count + count) if more else None
+    return [*json_rows(whole)], Cursor.at(whole, len(whole) - 1, cursor.count + count) if more else None
