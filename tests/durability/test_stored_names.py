@@ -54,7 +54,8 @@ totals: huge_squares squares
 totals: first first_order first_time
 totals: area held hold_basis
 totals: bulk_rise meter_basis rise
-totals: change_gaps change_rises change_times changes changes_via_zero known_from passed reading_time
+totals: change_count change_gaps change_rises change_times changes changes_via_zero known_from passed \
+plain_from reading_time
 totals: east north
 totals: stays stays_basis stays_known
 totals: starts starts_basis starts_known

@@ -1,4 +1,4 @@
-"""`increase`: what a meter ran. It carries each meter's last changes, for `meter_rules` to judge."""
+"""`increase`: what a meter ran. It picks the readings that change, for each meter's carry to judge."""
 
 from collections.abc import Callable
 from typing import Annotated, ClassVar
@@ -6,19 +6,19 @@ from typing import Annotated, ClassVar
 import attrs
 import numpy as np
 
-from thinghistory.core.aggregates.aggregate import Amendments, Context, Rules, Totals
+from thinghistory.core.aggregates.aggregate import Amendments, Context, Rules
 from thinghistory.core.aggregates.basic import if_numbers
 from thinghistory.core.aggregates.carrying import Contributions, Stateful
 from thinghistory.core.aggregates.cells import Cells, Groups
-from thinghistory.core.aggregates.meter_rules import AHEAD, BEHIND, LONGEST, PADDING, Changes, rises
+from thinghistory.core.aggregates.meter_carry import KEPT, Meter
+from thinghistory.core.aggregates.meter_rules import Changes
 from thinghistory.core.aggregates.readings import Readings, previous
 from thinghistory.core.columnar import values
-from thinghistory.core.columnar.arrays import Array, changes, edges_from, edges_of, sizes_of, spread
+from thinghistory.core.columnar.arrays import Array, changes, edges_of, sizes_of
 from thinghistory.core.columnar.samples import Samples
 from thinghistory.core.time.instants import EARLIEST
 
 METERS = "total", "resetting", "net"
-KEPT = AHEAD + BEHIND  # changes in a carry: those that can still be amended, and all that they depend on
 
 _LARGEST = 2.0**63  # no meter counts so far
 _BULK = 1024
@@ -40,27 +40,6 @@ class Rise(Contributions):
         return Rise(amount - bulk if len(large) else amount, basis, bulk)
 
 
-@attrs.define(eq=False, slots=False)
-class Meter(Totals):
-    """Its matrices have the columns of the last `Changes`, aligned to the right."""
-
-    STORED_AS: ClassVar = {"number": "changes", "time": "change_times", "gap": "change_gaps"}
-    STORED_AS |= {"via_zero": "changes_via_zero", "rise": "change_rises", "last_read": "reading_time"}
-    STORED_AS |= {"at_zero": "passed", "known_from": "known_from"}
-
-    number: Annotated[Array, [np.nan] * KEPT]
-    time: Annotated[Array, [EARLIEST] * KEPT]
-    gap: Annotated[Array, [np.float32(np.nan)] * KEPT]
-    via_zero: Annotated[Array, [False] * KEPT]
-    rise: Annotated[Array, [0.0] * AHEAD]  # as they were last judged
-    last_read: Annotated[Array, EARLIEST]
-    at_zero: Annotated[Array, False]  # whether a zero has been passed over since the last change
-    known_from: Annotated[Array, EARLIEST]  # samples before this may have been lost
-
-    def changes(self) -> Changes:
-        return Changes(self.number, self.time, self.gap, self.via_zero)
-
-
 class Increase(Stateful[Rise, Meter]):
     name, suffix, totals, carry = "increase", ".Increase", Rise, Meter
     additive = looks_ahead = True
@@ -78,7 +57,7 @@ class Increase(Stateful[Rise, Meter]):
             found, amendments = _advance(series[rows], time[rows], number[rows], passed, carry, rules)
             own.put(rows, found)
         zeros = np.flatnonzero(zeros)
-        carry.at_zero[series[zeros[time[zeros] >= carry.time[series[zeros], -1]]]] = True
+        carry.at_zero[series[zeros[time[zeros] >= carry.latest(carry.time, series[zeros])]]] = True
         return own, amendments
 
     def contribute(self, readings: Readings, groups: Groups, rules: Rules) -> Rise:
@@ -93,6 +72,7 @@ class Increase(Stateful[Rise, Meter]):
         """A meter that stands still adds nothing, and may have stood for years."""
         before = values.numbers(readings.before.kind, readings.before.bits)
         moves = (readings.number != readings.previous(readings.number, before)) & ~np.isnan(readings.number)
+        moves[readings.edges[:-1]] &= readings.before.kind != values.ABSENT
         return np.asarray(np.logical_or.reduceat(moves, readings.edges[:-1]))
 
     def judge(self, samples: Samples, rules: Rules, backward: bool) -> tuple[Array, Array]:
@@ -109,8 +89,8 @@ class Increase(Stateful[Rise, Meter]):
 
     def matters(self, carry: Meter, late: Samples) -> Array:
         number, own = values.numbers(late.kind, late.bits), late.series
-        still = (late.time >= carry.time[own, -1]) & (late.time <= carry.last_read[own])
-        return np.asarray(~np.isnan(number) & ~(still & (number == carry.number[own, -1])))
+        still = (late.time >= carry.latest(carry.time, own)) & (late.time <= carry.last_read[own])
+        return np.asarray(~np.isnan(number) & ~(still & (number == carry.latest(carry.number, own))))
 
     def mark_unknown(self, carry: Meter, series: Array, lost_since: Callable[[Array], Array]) -> None:
         for since in np.full(len(series), EARLIEST), carry.last_read[series]:
@@ -126,7 +106,7 @@ def _counted(readings: Readings, carry: Meter, rules: Rules) -> tuple[Array | sl
     if zeros.any():
         last = np.maximum.accumulate(np.where(counts & ~zeros, np.arange(len(number)), -1))
         first, sizes = readings.edges[:-1], sizes_of(readings.edges)
-        carried = carry.number[readings.series, -1].repeat(sizes)
+        carried = carry.latest(carry.number, readings.series).repeat(sizes)
         zeros &= np.where(last >= first.repeat(sizes), number[last], carried) > 0
         counts &= ~zeros
     return slice(None) if counts.all() else np.flatnonzero(counts), zeros
@@ -139,7 +119,7 @@ def _advance(
     edges = edges_of(changes(series))
     firsts, series = edges[:-1], series[edges[:-1]]
     basis = previous(time, firsts, carry.last_read[series])
-    rows = np.flatnonzero(number != previous(number, firsts, carry.number[series, -1]))
+    rows = np.flatnonzero(number != previous(number, firsts, carry.latest(carry.number, series)))
     carry.last_read[series], amount, amendments = time[edges[1:] - 1], np.zeros(len(time)), None
     if len(rows):
         own = np.searchsorted(rows, edges)
@@ -149,37 +129,12 @@ def _advance(
             via_zero = zeros[rows] > previous(zeros[rows], own[:-1], np.zeros(1, np.int64))
         via_zero[own[:-1]] |= carry.at_zero[moved]
         new = Changes(number[rows], time[rows], gap[rows], via_zero)
-        amount[rows], doubtful, amendments = _judged(new, sizes_of(own), moved, carry, rules)
-        basis[rows[doubtful]], carry.at_zero[moved] = EARLIEST, False
+        judged = carry.judge(new, own, moved, rules.meter)
+        amount[rows], basis[rows[judged.doubtful]], carry.at_zero[moved] = judged.rise, EARLIEST, False
+        if len(old := judged.amended):
+            unused = Rise.blank(len(old)).basis
+            change = Rise.split(old.now, unused).minus(Rise.split(old.before, unused))
+            amendments = Amendments(old.series, old.time, change)
     if (known_from := carry.known_from[series]).max() > EARLIEST:
         amount[basis < known_from.repeat(sizes_of(edges))] = np.nan
     return Rise.split(amount, basis), amendments
-
-
-def _judged(
-    new: Changes, counts: Array, series: Array, carry: Meter, rules: Rules
-) -> tuple[Array, Array, Amendments | None]:
-    """Judges the new changes of those series, `counts` of each, after the carried ones, and carries them.
-
-    Returns their rises, the rows that may return from a false reading before those known, and amendments.
-    """
-    old = carry[series]
-    starts = edges_from(counts + KEPT + PADDING)[:-1] + PADDING
-    old_rows, new_rows = starts[:, None] + np.arange(KEPT), spread(starts + KEPT, counts)
-    table = Changes.blank(int(new_rows[-1]) + 1 + PADDING)
-    table.put(old_rows, old.changes())
-    table.put(new_rows, new)
-    table.gap[1:][np.isnan(table.number[:-1])] = np.nan
-    rise = rises(table, rules.meter)
-    kept = old_rows + counts[:, None]
-    carry.changes().put(series, table[kept])
-    carry.rise[series] = rise[kept[:, -AHEAD:]]
-    early = spread(starts + KEPT, np.minimum(counts, LONGEST + 1) * np.isnan(old.number[:, -LONGEST - 1]))
-    before, size, after = (abs(table.number[early + at] - table.number[early + at - 1]) for at in (-1, 0, 1))
-    doubtful = np.searchsorted(new_rows, early[size > 10 * np.nan_to_num(np.fmax(before, after))])
-    now, amendments = rise[old_rows[:, -AHEAD:]], None
-    if (differs := now != old.rise).any():
-        basis = Rise.blank(int(differs.sum())).basis
-        change = Rise.split(now[differs], basis).minus(Rise.split(old.rise[differs], basis))
-        amendments = Amendments(series[np.nonzero(differs)[0]], old.time[:, -AHEAD:][differs], change)
-    return rise[new_rows], doubtful, amendments

@@ -19,7 +19,7 @@ PADDING = LONGEST + AROUND + 2  # blank rows that must surround each series
 AHEAD = 2 * (LONGEST + AROUND) + 2  # changes that a verdict can depend on: the steps around may be false too
 BEHIND = AHEAD + 2 * LONGEST + 1
 
-_SILENCE = 100 * DAY
+SILENCE = 100 * DAY
 _STEEP, _JITTER = 0.1, 0.01  # shares of the reading
 # Multiples of the pace:
 _NEAR, _FAST, _VERY_FAST, _ABSURD = 3, 10, 100, 1000
@@ -46,7 +46,7 @@ def rises(changes: Changes, meter: str) -> Array:
         step = changes.number - level
         if meter != "net":
             steps.judge_falls(step, level, gap)
-    rows = np.flatnonzero(gap > _SILENCE)
+    rows = np.flatnonzero(gap > SILENCE)
     own = step[rows]
     stray = (gap[rows] > STRAY) & ~((meter == "total") & (own < level[rows]))
     step[rows[stray | (meter != "net") & (changes.number[rows] < level[rows])]] = 0
@@ -114,7 +114,7 @@ class _Steps:
         rows = _around(first, last)
         gaps = self._changes.gap[rows]
         # Readings that come in a cluster are no sign of speed, so no gap counts as shorter than is typical.
-        known = gaps <= _SILENCE
+        known = gaps <= SILENCE
         least = np.fmax(np.expm1(np.log1p(gaps).sum(axis=0, where=known) / known.sum(axis=0)), 1)
         rates = np.where(self._suspect[rows], 0, self._size[rows] / np.maximum(gaps, least))
         return np.asarray(np.fmax.reduce(rates, initial=0) * np.maximum(gap, least))
@@ -223,7 +223,7 @@ class _Steps:
     def judge_falls(self, step: Array, level: Array, gap: Array) -> None:
         """Changes the steps that are resets to the new reading, and those to another meter to 0."""
         own, resetting = self._changes, self._meter == "resetting"
-        rows = np.flatnonzero(step < 0)
+        rows = np.flatnonzero((step < 0) & (self._far | self._jumps | (step != self._step) | resetting))
         under = _is_under(own.number[rows], level[rows], _JITTER if resetting else _STEEP)
         if not len(rows := rows[under | self._jumps[rows]]):
             return

@@ -46,6 +46,7 @@ class HistoryView:
     present: Present
     min_orders: Array | None = None  # by thing: earlier arrivals are left out
     hidden: LateArrivals | None = None  # left out of `samples`, to show what they have changed
+    first_reach: int = 4 * SECOND  # of a search, which then widens
 
     def blocks(self, series: Array, start: int, end: int) -> list[Block]:
         parts = self.history.during(start, end)
@@ -102,7 +103,7 @@ class HistoryView:
         """Yields ever wider ranges, so that the usual search opens one part only."""
         first = min((part.start for part in self.history.parts), default=time)
         last = max((part.end for part in self.history.parts), default=time)
-        near, reach = min(time, last) if backward else max(time, first), 4 * SECOND
+        near, reach = min(time, last) if backward else max(time, first), self.first_reach
         while near > first if backward else near < last:
             far = max(near - reach, first) if backward else min(near + reach, last)
             yield min(near, far), max(near, far)

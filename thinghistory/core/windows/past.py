@@ -15,7 +15,7 @@ from thinghistory.core.columnar.arrays import Array
 from thinghistory.core.columnar.samples import Samples
 from thinghistory.core.columnar.table import Bundle
 from thinghistory.core.history.view import HistoryView
-from thinghistory.core.time.instants import LATEST
+from thinghistory.core.time.instants import LATEST, SECOND
 from thinghistory.core.windows.recipe import Recipe
 from thinghistory.core.windows.reducer import amending_cells, merge, reduce_blocks, reduce_in_order
 
@@ -63,6 +63,11 @@ class _InOrder:
         if not len(samples := view.samples(series, start, end).by_series()):
             return []
         readings = Readings(_renumbered(samples, series), self._last)
+        # Each range of a search decodes its pages anew, so the first should mostly be enough.
+        length = int(samples.time.max()) - int(samples.time.min())
+        view = attrs.evolve(
+            view, first_reach=max(length * 100 * len(readings.series) // len(samples), SECOND)
+        )
         needy = [readings.series[each.needs_past(readings)] for each in recipe.stateful]
         for each, rows, whole in zip(recipe.stateful, needy, self._whole, strict=True):
             if len(rows := rows[~whole[rows]]):
@@ -73,15 +78,17 @@ class _InOrder:
         pairs = zip(recipe.stateful, needy, strict=True)
         found = [
             cells,
-            *(self._look_ahead(each, rows, start, end) for each, rows in pairs if each.looks_ahead),
+            *(self._look_ahead(view, each, rows, start, end) for each, rows in pairs if each.looks_ahead),
         ]
         return [attrs.evolve(each, series=series[each.series]) for each in found]
 
-    def _look_ahead(self, aggregate: Stateful[Any, Any], rows: Array, start: int, end: int) -> Cells:
+    def _look_ahead(
+        self, view: HistoryView, aggregate: Stateful[Any, Any], rows: Array, start: int, end: int
+    ) -> Cells:
         """Returns cells with what the readings from `end` on change in those of `[start, end)`."""
         series, rules = self._series[rows], self._recipe.rules
         judge = partial(aggregate.judge, rules=rules, backward=False)
-        if not len(rows) or not len(ahead := self._view.search(series, end, judge, backward=False)):
+        if not len(rows) or not len(ahead := view.search(series, end, judge, backward=False)):
             return Cells.blank()
         carry = self._states.get(aggregate.carry)[rows]
         if not (found := aggregate.advance(Readings(_renumbered(ahead, series)), carry, rules)[1]):

@@ -15,7 +15,7 @@ from thinghistory.core import aggregates, ops
 from thinghistory.core.aggregates.aggregate import Totals
 from thinghistory.core.aggregates.carrying import Stateful
 from thinghistory.core.aggregates.cells import Cells
-from thinghistory.core.aggregates.increase import Meter
+from thinghistory.core.aggregates.meter_carry import Meter
 from thinghistory.core.catalog import Define, LayoutColumns, Layouts, SavedCatalog, SeriesTable
 from thinghistory.core.columnar.samples import Samples
 from thinghistory.core.columnar.table import Bundle
