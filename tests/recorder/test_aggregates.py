@@ -148,13 +148,14 @@ def test_a_window_names_its_100_longest_states(recorder, clock, count):
             "x x.Duration.off",
         ),
         ({"properties": ["sds.P1"], "compute": ["max"]}, "sds.P1 sds.P1.Max"),
+        ({"properties": ["job.Duration.Max"]}, "job.Duration.Max"),
         ({"properties": ["n.P1"], "compute": ["p1"]}, "n.P1"),
         ({"properties": ["sds*"], "compute": ["p1"]}, "[sds.P1] [sds.P1].P1"),
     ],
 )
 def test_keys_can_be_listed(recorder, given, keys):
     put(recorder, (0, "on"), (1, "off"))
-    recorder.thing("a").update({"n": 1.0, "sds.P1": 2.0}, 2)
+    recorder.thing("a").update({"n": 1.0, "sds.P1": 2.0, "job.Duration": 3.0}, 2)
     assert sorted(recorder.read("a", minutes(**given))[0].values) == keys.split()
 
 

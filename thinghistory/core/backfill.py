@@ -7,8 +7,9 @@ import attrs
 import numpy as np
 
 from thinghistory.core.aggregates.cells import Cells
-from thinghistory.core.columnar.arrays import Array, distinct, endings
+from thinghistory.core.columnar.arrays import Array, endings
 from thinghistory.core.columnar.samples import Samples
+from thinghistory.core.columnar.values import ABSENT
 from thinghistory.core.delivery.feed import FeedState
 from thinghistory.core.delivery.update_feed import UpdateState
 from thinghistory.core.delivery.window_feed import MinOrders, WindowFeed, WindowState
@@ -21,7 +22,7 @@ from thinghistory.core.history.view import HistoryView
 from thinghistory.core.parameters import HistoryParameters
 from thinghistory.core.registry import Registration
 from thinghistory.core.state import State
-from thinghistory.core.time.instants import EARLIEST, LATEST, LIMIT
+from thinghistory.core.time.instants import EARLIEST, LATEST
 from thinghistory.core.time.spans import Spans, SpanSet, clusters
 from thinghistory.core.windows.carries import Carries
 from thinghistory.core.windows.held import can_hold, spans_after, with_held
@@ -192,17 +193,16 @@ class Backfill:
         delivered = Spans.concat([*self._skipped, self._delivered.spans(self._things)])
         timers = self._timers(cells) if len(cells) else Timers.blank()
         carries = self._carries()
-        owed = self._first_owed(carries.series, cells, timers) if self._recipe.holds else OwedState()
+        owed = self._first_owed(carries.last, cells, timers) if self._recipe.holds else OwedState()
         return WindowState(timers, cells, delivered, min_orders, carries, self._foreign, owed)
 
-    def _first_owed(self, series: Array, cells: Cells, timers: Timers) -> OwedState:
-        """Owes the windows that values hold through after those that have been delivered."""
+    def _first_owed(self, last: Samples, cells: Cells, timers: Timers) -> OwedState:
+        """Owes the windows that values hold through after the delivered ones. `last` is by series."""
         grid, things = self._recipe.grid, self._catalog.series.thing
-        start = np.clip(self._held_from[things[series]], -LIMIT, LIMIT)
-        found = [Samples.of(cells)]
-        for time in distinct(start).tolist():
-            found.append(self._view.before(series[start == time], time).latest())
-            found.append(self._view.before(series[start == time], LATEST).latest())
+        start, found = self._held_from[things[last.series]], [Samples.of(cells), last[last.kind != ABSENT]]
+        if len(rows := np.flatnonzero((last.time >= start) & (start > EARLIEST))):
+            earlier = self._view.as_of(last.series[rows], start[rows], np.full(len(rows), -1))
+            found.append(earlier[earlier.kind != ABSENT])
         samples = Samples.concat(found).by_series()
         spans = spans_after(samples, self._recipe, things)[can_hold(samples)]
         spans = Spans.concat(

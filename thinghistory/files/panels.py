@@ -84,7 +84,7 @@ def _traces(
     )
     for batch, arrays in pieces(history.scan(parameters)):
         for key in arrays:
-            name, found = aggregates.of_key(key) or (key, None)
+            name, found = aggregate.of_key(key) or (key, None)
             if found and found.name == aggregate.name:
                 value = _filled(arrays[key], np.nan)
                 extremes = (_filled(arrays.get(name + end, value), value) for end in (".Min", ".Max"))

@@ -44,8 +44,7 @@ def named(name: str) -> Aggregate[Any]:
 @lru_cache(maxsize=4096)
 def of_key(key: str) -> tuple[str, Aggregate[Any]] | None:
     """Returns the property and the aggregate of a computed key such as `temp.Avg`, or else None."""
-    by_state_first = reversed(AGGREGATES)  # a state's name may end like another aggregate's key
-    return next(filter(None, (each.of_key(key) for each in by_state_first)), None)
+    return next(filter(None, (each.of_key(key) for each in AGGREGATES)), None)
 
 
 def property_of(key: str) -> str:

@@ -51,14 +51,15 @@ class Percentile(FromStatistics):
 
 def _percentiles(cells: Cells, context: Context) -> Array:
     """Returns [cell, percent], interpolated as `numpy.percentile` does, or NaN if a number may be gone."""
-    n, end = cells.totals.get(Statistics).n, context.rules.grid.end_of(cells.start)
+    totals = cells.totals.get(Statistics)
+    n, end = totals.n, context.rules.grid.end_of(cells.start)
     position = (n[:, None] - 1) * (np.array(context.rules.percents) / 100)
     ranks = np.hstack([np.floor(position), np.ceil(position)]).astype(np.int64)
     windows, found = Spans(cells.series, cells.start, end), np.full(ranks.shape, np.nan)
     for rows in _lots(n):
         rows = rows[arrange(cells.series[rows], cells.start[rows])]
         find = _select if n[rows[0]] > _AT_ONCE else _sort
-        found[rows] = find(windows[rows], n[rows], ranks[rows], context)
+        found[rows] = find(windows[rows], totals[rows], ranks[rows], context)
     found[context.view.may_lack(cells.series, cells.start - 1, end)] = np.nan  # reading may have found damage
     (low, high), share = np.hsplit(found, 2), position % 1
     between = np.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
@@ -86,8 +87,9 @@ def _numbers(windows: Spans, context: Context) -> Iterator[tuple[Array, Array, A
                     yield rows[counts > 0], counts[counts > 0], numbers[wanted]
 
 
-def _sort(windows: Spans, n: Array, ranks: Array, context: Context) -> Array:
+def _sort(windows: Spans, totals: Statistics, ranks: Array, context: Context) -> Array:
     """Returns the numbers at those ranks. Windows of like size are sorted as the rows of one matrix."""
+    n = totals.n
     width = 1 << np.ceil(np.log2(n)).astype(np.int64)
     by_width, first = np.argsort(width, kind="stable"), np.empty_like(n)
     first[by_width] = edges_from(width[by_width])[:-1]
@@ -108,6 +110,10 @@ def _sort(windows: Spans, n: Array, ranks: Array, context: Context) -> Array:
     return np.asarray(np.where((filled == n)[:, None], found[first[:, None] + ranks], np.nan))
 
 
-def _select(window: Spans, n: Array, ranks: Array, context: Context) -> Array:
+def _select(window: Spans, totals: Statistics, ranks: Array, context: Context) -> Array:
     """Does `_sort` for one window whose numbers do not fit in memory."""
-    return at_ranks(lambda: (each[2] for each in _numbers(window, context)), int(n[0]), ranks[0], _AT_ONCE)
+
+    def read() -> Iterator[Array]:
+        return (numbers for _, _, numbers in _numbers(window, context))
+
+    return at_ranks(read, int(totals.n[0]), np.append(totals.min, totals.max), ranks[0], _AT_ONCE)

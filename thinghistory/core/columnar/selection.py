@@ -1,13 +1,13 @@
 """Finds the numbers at given ranks among more numbers than fit in memory, in a few passes over them."""
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-import attrs
 import numpy as np
 
 from thinghistory.core.columnar.arrays import Array
 
-_DIGIT = 16  # bits of a number that one pass settles
+_BIN_BITS = 16
 
 
 def _sortable(bits: Array) -> Array:
@@ -15,67 +15,62 @@ def _sortable(bits: Array) -> Array:
     return np.asarray(bits ^ (bits >> 63 & (1 << 63) - 1))
 
 
-@attrs.frozen
-class _Bucket:
-    """The `size` numbers whose sortable bits, shifted right by `shift`, are `prefix`."""
+class _Range(NamedTuple):
+    """The `size` numbers whose sortable bits are from `low` to `high`."""
 
-    prefix: int
-    shift: int
+    low: int
+    high: int
     size: int
 
 
-@attrs.define(eq=False)
 class _Pass:
-    """What one pass learns of a bucket: its numbers if `kept`, and else their extremes and next digits."""
+    """What one pass learns of a range: its numbers if they `fit` in memory, and else a histogram."""
 
-    bucket: _Bucket
-    kept: list[Array] | None
-    counts: Array = attrs.Factory(lambda: np.zeros(1 << _DIGIT, np.int64))
-    extremes: set[int] = attrs.Factory(set)
+    def __init__(self, within: _Range, fit: bool) -> None:
+        self.within, self.size = within, 0
+        self._kept: list[Array] | None = [] if fit else None
+        self._shift = max((within.high - within.low).bit_length() - _BIN_BITS, 0)
+        self._counts = np.zeros(1 << _BIN_BITS, np.int64)
+        self._least, self._most = within.high, within.low
 
     def take(self, keys: Array) -> None:
-        shift = self.bucket.shift
-        if not len(keys := keys[keys >> shift == self.bucket.prefix] if shift < 64 else keys):
-            return
-        if self.kept is not None:
-            self.kept.append(keys)
-            return
-        np.add.at(self.counts, (keys >> shift - _DIGIT) - self._first_digit, 1)
-        found = {int(keys.min()), int(keys.max()), *self.extremes}
-        self.extremes = {min(found), max(found)}
+        keys = keys[(keys >= self.within.low) & (keys <= self.within.high)]
+        self.size += len(keys)
+        if self._kept is not None:
+            self._kept.append(keys)
+        elif len(keys):
+            np.add.at(
+                self._counts, ((keys - self.within.low).view(np.uint64) >> self._shift).view(np.int64), 1
+            )
+            self._least, self._most = min(self._least, int(keys.min())), max(self._most, int(keys.max()))
 
-    @property
-    def _first_digit(self) -> int:
-        return self.bucket.prefix << _DIGIT if self.bucket.shift < 64 else -(1 << _DIGIT - 1)
-
-    @property
-    def size(self) -> int:
-        return int(self.counts.sum()) if self.kept is None else sum(map(len, self.kept))
-
-    def narrowed(self, rank: int) -> tuple[_Bucket, int]:
-        """Returns the bucket within this one that has the rank, and the rank in it. A shift of 0 is final."""
-        if self.kept is not None:
-            return _Bucket(int(np.partition(np.concatenate(self.kept), rank)[rank]), 0, 1), 0
-        if len(self.extremes) == 1:
-            return _Bucket(min(self.extremes), 0, 1), 0
-        digit = int(np.searchsorted(np.cumsum(self.counts), rank, "right"))
-        bucket = _Bucket(self._first_digit + digit, self.bucket.shift - _DIGIT, int(self.counts[digit]))
-        return bucket, rank - int(self.counts[:digit].sum())
+    def narrowed(self, rank: int) -> tuple[_Range, int]:
+        """Returns the part of the range that has the rank, and the rank within that."""
+        if self._kept is not None:
+            key = int(np.partition(np.concatenate(self._kept), rank)[rank])
+            return _Range(key, key, 1), 0
+        place = int(np.searchsorted(np.cumsum(self._counts), rank, "right"))
+        low = self.within.low + (place << self._shift)
+        ends = max(low, self._least), min(low + (1 << self._shift) - 1, self._most)
+        return _Range(*ends, int(self._counts[place])), rank - int(self._counts[:place].sum())
 
 
-def at_ranks(read: Callable[[], Iterable[Array]], count: int, ranks: Array, at_once: int) -> Array:
+def at_ranks(
+    read: Callable[[], Iterable[Array]], count: int, extremes: Array, ranks: Array, at_once: int
+) -> Array:
     """Returns the floats at those ranks among the `count` that each call of `read` yields, in pieces.
 
     It holds `at_once` of them at most. The results are NaN if `read` yields another count.
     """
-    places = [(_Bucket(0, 64, count), rank) for rank in ranks.tolist()]
-    while buckets := {bucket for bucket, _ in places if bucket.shift}:
-        passes = {each: _Pass(each, [] if each.size * len(buckets) <= at_once else None) for each in buckets}
+    low, high = _sortable(extremes.view(np.int64)).tolist()
+    places = [(_Range(low - 1, high + 1, count), rank) for rank in ranks.tolist()]  # a zero has two signs
+    while ranges := {each for each, _ in places if each.low < each.high}:
+        passes = {each: _Pass(each, each.size * len(ranges) <= at_once) for each in ranges}
         for numbers in read():
             keys = _sortable(numbers.view(np.int64))
-            for each in passes.values():
-                each.take(keys)
-        if any(each.size != each.bucket.size for each in passes.values()):
+            for own in passes.values():
+                own.take(keys)
+        if any(own.size != own.within.size for own in passes.values()):
             return np.full(len(ranks), np.nan)
-        places = [passes[bucket].narrowed(rank) if bucket.shift else (bucket, 0) for bucket, rank in places]
-    return _sortable(np.array([bucket.prefix for bucket, _ in places], np.int64)).view(np.float64)
+        places = [passes[each].narrowed(rank) if each in passes else (each, 0) for each, rank in places]
+    return _sortable(np.array([each.low for each, _ in places], np.int64)).view(np.float64)

@@ -137,8 +137,11 @@ class Recipe:
 
     def _shown(self, name: str) -> str:
         """Puts a name in brackets if it could be taken for one of this recipe's computed keys."""
-        found = aggregates.of_key(name.strip("[]") if name.startswith("[") else name)
-        return f"[{name}]" if found and any(found[1].name == each.name for each in self.aggregates) else name
+        bare = name.strip("[]") if name.startswith("[") else name
+        collides = any(
+            each.suffix in bare if each.by_state else bare.endswith(each.suffix) for each in self.aggregates
+        )
+        return f"[{name}]" if collides else name
 
     def wants_state(self, name: str, suffix: str, state: str) -> bool:
         """Returns whether one state's key is wanted, of an aggregate that is not `omitted`."""
