@@ -25,7 +25,6 @@ from benchmarks.workloads import (
     record_updates,
 )
 from thinghistory import HistoryParameters, Recorder
-from thinghistory.core.aggregates import AGGREGATES
 
 BYTEWAX = Path(__file__).parents[1] / ".venv-bytewax/bin/python"
 
@@ -201,16 +200,15 @@ def four_threads(recorder, stream):
     return consumer.get_thing_history(0).to_numpy()
 
 
-def every_aggregate(recorder, stream):
-    return record_updates(
-        recorder, stream, attrs.evolve(STANDARD, compute=[each.name for each in AGGREGATES])
-    )
+def nine_aggregates(recorder, stream):
+    compute = [*STANDARD.compute, "sum", "std", "first", "time_avg", "increase"]
+    return record_updates(recorder, stream, attrs.evolve(STANDARD, compute=compute))
 
 
 @pytest.mark.parametrize(
     ("work", "reshape", "record", "target"),
     [
-        ("all nine aggregates", list, every_aggregate, "0.5"),
+        ("also sum, std, first, time_avg and increase", list, nine_aggregates, "0.5"),
         ("shuffled", shuffled, record_updates, ""),
         ("10% late by 30 s", late, record_updates, ""),
         ("jittered times", jittered, record_updates, ""),

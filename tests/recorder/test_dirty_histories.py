@@ -1,4 +1,4 @@
-"""Histories longer than the state machine's, late and with kills: each aggregate ends as in the plain model."""
+"""Histories longer than the state machine's, late and with kills, beside the plain model."""
 
 import math
 
