@@ -177,6 +177,8 @@ def test_replacing_parameters_lets_values_hold_from_the_last_delivered_window(re
 def test_fill_needs_a_window_and_a_known_word(recorder):
     with pytest.raises(ValueError, match="fill needs a sampling_window"):
         recorder.register("a", HistoryParameters(fill="previous"))
+    with pytest.raises(ValueError, match="fill needs a window"):
+        recorder.read("a", HistoryParameters(fill="previous"))
     with pytest.raises(ValueError, match="fill must be one of previous, not 'linear'"):
         HistoryParameters(fill="linear")
 
@@ -190,3 +192,24 @@ def test_values_as_of_a_time(recorder, clock):
     assert seen(recorder.current(at=np.datetime64(19, "s"))) == [(15, {"x": 1, "mode": "on"})]
     assert seen(recorder.current("a", at="1970-01-01T00:00:20Z")) == [(20, {"x": 3, "mode": "on"})]
     assert recorder.current(at="1m") == recorder.current()
+
+
+def test_states_and_emptied_windows_wait_in_a_backlog_and_reach_a_mirror(tmp_path, clock):
+    parameters = minutes("duration")
+    with Recorder(tmp_path, clock=clock) as recorder:
+        recorder.register("a", parameters, token="t")
+        recorder.register("a", minutes("duration", maintain_history_store=True), token="mirror")
+        put(recorder, (0, "on"))
+        clock.advance("300m5s")
+        put(recorder, (90, None))
+        clock.advance(5)
+        recorder.drain()
+        rows = recorder.store.query(
+            "SELECT number FROM thing_history WHERE key = 'x.Duration.on' ORDER BY time"
+        )
+        assert [row["number"] for row in rows] == [60, 30]
+    with Recorder(tmp_path, clock=clock) as recorder:
+        batch = recorder.consumer("t").get_thing_history()
+    on, off = {"x": "on", "x.Duration.on": 60}, {"x": None, "x.Duration.on": 30}
+    assert [entry.values for entry in batch] == [on] * 300 + [off] + [{}] * 298
+    assert (len(batch[400:].to_polars()), len(batch[301:].to_json_lines().splitlines())) == (199, 298)

@@ -235,6 +235,8 @@ class Recorder:
         """Does `read` a batch at a time, in flat memory. It sees the history as it is at this call."""
         patterns = checks.patterns(things, "things")
         recipe = Recipe(registering.checked_parameters(parameters))
+        if recipe.parameters.fill and not (recipe.parameters.sampling_window or recipe.aggregates):
+            raise InvalidValueError("needs a window to fill", "fill")
         tz = zone(recipe.parameters.timezone)
         low = EARLIEST if start is None else self._instant(start, "start", tz)
         high = LATEST if end is None else self._instant(end, "end", tz)
