@@ -120,6 +120,7 @@ class _Steps:
         return np.asarray(np.fmax.reduce(rates, initial=0) * np.maximum(gap, least))
 
     def false_readings(self) -> Array:
+        """Marks the changes that are false. A glaring trip is left out of its neighbours' pace."""
         false, lone, trips = np.zeros(len(self._size), bool), self._lone_readings(), self._round_trips()
         self._suspect[lone] = self._suspect[lone + 1] = True
         if len(trips):
@@ -136,6 +137,7 @@ class _Steps:
         return false
 
     def _round_trips(self) -> _Trips:
+        """Returns the excursions that have the shape of a false one, whatever the pace."""
         number, far = self._changes.number, np.flatnonzero(self._far)
         leaves = self._jumps.copy()
         leaves[far[self._stay(far - 1) > 1.5]] = True  # a meter at rest has no small steps to compare with
@@ -150,10 +152,11 @@ class _Steps:
         out, back = out[returns], back[returns]
         left, right, inner = number[out - 1], number[back], number[_inner(out, back - 1)]
         distance, time = np.minimum(abs(inner - left), abs(inner - right)).min(axis=0), self._changes.time
-        from_rest = self._far[out] & (self._stay(out - 1) > 1.5) & (left != 0)
-        from_rest &= (
-            (time[back] - time[out] < time[out] - time[out - 1]) | self._steep[out] | self._steep[back]
+        short, steep = (
+            time[back] - time[out] < time[out] - time[out - 1],
+            self._steep[out] | self._steep[back],
         )
+        from_rest = self._far[out] & (self._stay(out - 1) > 1.5) & (left != 0) & (short | steep)
         trips = _Trips(out, back, distance, from_rest)
         jumps = from_rest | self._jumps[out] & self._jumps[back]
         trips = trips[jumps & (distance > 0) & (distance >= _NEAR * abs(right - left))]
@@ -179,18 +182,17 @@ class _Steps:
         within = np.where(back > out + 1, self._size[_inner(out + 1, back - 1)].max(axis=0), 0)
         usual = (within > trips.distance / 4) & (within < absurd)
         if self._meter == "resetting":
-            # It rose and was reset, or was reset and rose for a while, up to about the old level by chance.
-            rose = self._step[out] > 0
-            fallen = number[np.where(rose, back, out)]
-            runs_on = np.where(
-                rose, fallen <= np.fmax(self._size[out - 1], self._size[back + 1]), back > out + 1
+            # It rose and was reset, or was reset and rose, and came to about the old level by chance.
+            rose, ran_on = (
+                self._step[out] > 0,
+                (back > out + 1) & (trips.distance < _NEAR * _VERY_FAST * slow),
             )
-            usual |= (
-                runs_on
-                & (fallen >= 0)
-                & (fallen <= _FAST * slow)
-                & (trips.distance < np.where(rose, absurd, _VERY_FAST * slow))
+            fallen, beside = (
+                number[np.where(rose, back, out)],
+                np.fmax(self._size[out - 1], self._size[back + 1]),
             )
+            usual |= rose & (fallen >= 0) & (fallen <= beside) & (trips.distance < absurd)
+            usual |= ran_on & (fallen >= 0) & (fallen <= np.where(rose, _VERY_FAST, _NEAR) * slow)
             usual |= trips.from_rest & (_FAST * abs(number[back] - number[out - 1]) > trips.distance)
         return np.asarray(usual)
 
@@ -205,7 +207,9 @@ class _Steps:
         usual, rows = np.maximum(self._usual(out, back, gap), meanwhile), _around(out, back)
         both_ways = ((self._step[rows] < 0) & ~self._suspect[rows]).any(axis=0) | (self._meter == "net")
         fast = trips.distance >= np.where(both_ways, _NEAR * _FAST, _FAST) * usual
-        return np.asarray(fast & ((usual > 0) | trips.from_rest))
+        # With no pace to go by, a counter that is reset and gets the same amount again has done just that.
+        reset = (own.number[out] == 0) & (own.number[out - 2] == 0) & (self._meter == "resetting")
+        return np.asarray(fast & ((usual > 0) | trips.from_rest & ~reset))
 
     def _lone_readings(self) -> Array:
         """Returns the single readings that break the order of a rising meter, whatever its pace."""

@@ -25,6 +25,7 @@ from thinghistory.core.errors import InvalidValueError
 from thinghistory.core.time.spans import Spans, clusters
 
 _AT_ONCE = 2_000_000  # numbers in memory
+_WORTH_PARTITIONING = 8  # ranks; for more, sorting is quicker
 _PERCENT = r"(-?[0-9]{1,9}(?:\.[0-9]{1,9})?)"
 
 
@@ -105,8 +106,12 @@ def _sort(windows: Spans, totals: Statistics, ranks: Array, context: Context) ->
         found[spread(first[rows] + at, counts)[fits]] = numbers[fits]
         np.add.at(filled, rows, counts)
     for each in distinct(width).tolist():
-        own = first[width == each]
-        found[own.min() : own.max() + each].reshape(-1, each).sort()
+        own, places = first[width == each], distinct(ranks[width == each].ravel())
+        matrix = found[own.min() : own.max() + each].reshape(-1, each)
+        if len(places) <= _WORTH_PARTITIONING:
+            matrix.partition(places)
+        else:
+            matrix.sort()
     return np.asarray(np.where((filled == n)[:, None], found[first[:, None] + ranks], np.nan))
 
 
