@@ -125,11 +125,13 @@ def add_faults(simulated, random, meter, pace):
     while (at := at + int(random.integers(12, 40))) < len(simulated.times) - 20:
         level, length = simulated.readings[at - 1], int(random.integers(1, 6))
         far = abs(level) > 150 * pace
+        # A daily counter that stands, shows zero and has the same again may have done just that.
+        shows_pace = meter != "resetting" or np.count_nonzero(simulated.ran[at - 6 : at]) > 1
         match random.choice(["spike", "dropout", "low", "outage", "reset", "swap"]):
             case "spike":
                 high = level + pace * 10 ** random.uniform(3.2, 9)
                 simulated.falsify(at, high + random.integers(2) * pace * np.arange(length))
-            case "dropout" if far:
+            case "dropout" if far and shows_pace:
                 simulated.falsify(at, [0] * length)
             case "low" if far:
                 simulated.falsify(at, random.uniform(-1, 0.3) * level + np.arange(length) * pace / 10)

@@ -205,9 +205,8 @@ class Backfill:
             found.append(earlier[earlier.kind != ABSENT])
         samples = Samples.concat(found).by_series()
         spans = spans_after(samples, self._recipe, things)[can_hold(samples)]
-        spans = Spans.concat(
-            [attrs.evolve(spans, start=np.maximum(spans.start, self._held_from[spans.thing])), *self._owed]
-        )
+        spans.start = np.maximum(spans.start, self._held_from[spans.thing])
+        spans = Spans.concat([spans, *self._owed])
         spans.start = grid.start_of(spans.start)
         return OwedState.on_time(spans.minus(timers), self._wall - self._now)
 

@@ -177,9 +177,8 @@ class WindowFeed(Feed):
             windows = Spans(spans.thing[rows], start, self.recipe.grid.end_of(start))
             flags, zeros = REOPENED * self.delivered.overlap(windows), np.zeros(len(rows), np.int64)
             due = due[due.start < end] if end < spans.end.max() else due
-            due = Timers.concat(
-                [due, Timers(**vars(windows), deadline=zeros, first_order=zeros, flags=flags)]
-            ).sorted()
+            owed = Timers(windows.thing, start, windows.end, zeros, zeros, flags)
+            due = Timers.concat([due, owed]).sorted()
         return Spans.of(due), self.entries_for(due, view, current)
 
     def entries_for(self, due: Timers, view: HistoryView, current: Current) -> Entries:

@@ -75,7 +75,8 @@ export async function levels(thing, names, range) {
 const bars = (what, compute, suffix, more) => async (thing, names, range) => {
   const length = range[1] - range[0];
   const { size, unit } = BAR_SIZES.find(({ size }) => length >= 2 * size) ?? BAR_SIZES.at(-1);
-  const windows = await read(thing, names, range, { sampling_window: `${size}ms`, compute, timezone, ...more });
+  const query = { sampling_window: `${size}ms`, compute, timezone, ...more };
+  const windows = await read(thing, names, range, query);
   const series = (name) => ({
     kind: "bars",
     note: `${what} per ${unit}`,

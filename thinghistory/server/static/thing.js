@@ -22,7 +22,8 @@ const charted = () => view.charts ?? Object.keys(values).filter(numeric).slice(0
 const kindOf = (name) => descriptions.get(name)?.kind;
 const adds = (name) => (kindOf(name) ? kindOf(name) in BARS : METER.test(name));
 const barred = () => view.bars ?? Object.keys(values).filter(adds);
-const withUnit = (text, name, joint = " ") => [text, descriptions.get(name)?.unit].filter(Boolean).join(joint);
+const withUnit = (text, name, joint = " ") =>
+  [text, descriptions.get(name)?.unit].filter(Boolean).join(joint);
 const toggled = (names, name) =>
   names.includes(name) ? names.filter((each) => each !== name) : [...names, name];
 
