@@ -67,9 +67,8 @@ def _keep_units(units: dict[tuple[str, str], str], recorder: Recorder) -> None:
     """Describes the properties that have no unit yet. A name with `*` or `?` would describe others too."""
     things = defaultdict(list)
     for (thing, name), unit in sorted(units.items()):
-        if literal_prefix(thing + name) == thing + name and "unit" not in recorder.thing(thing).description(
-            name
-        ):
+        literal = literal_prefix(thing + name) == thing + name
+        if literal and "unit" not in recorder.thing(thing).description(name):
             things[name, unit].append(thing)
     for (name, unit), own in things.items():
         recorder.describe(own, name, unit=unit)

@@ -70,9 +70,7 @@ class _OverTime(Carrying[Area]):
 
     def contribute(self, readings: Readings, groups: Groups, rules: Rules) -> Area:
         held, basis = held_before(readings, groups, rules)
-        number = readings.previous(
-            readings.number, values.numbers(readings.before.kind, readings.before.bits)
-        )
+        number = readings.previous_numbers()
         none = np.flatnonzero(np.isnan(number))
         held[none] = number[none] = 0
         number *= held / _AREA_UNIT

@@ -14,7 +14,7 @@ from thinghistory.core.aggregates.meter_carry import KEPT, Meter
 from thinghistory.core.aggregates.meter_rules import Changes
 from thinghistory.core.aggregates.readings import Readings, previous
 from thinghistory.core.columnar import values
-from thinghistory.core.columnar.arrays import Array, changes, edges_of, sizes_of
+from thinghistory.core.columnar.arrays import Array, changes, edges_from, edges_of, sizes_of
 from thinghistory.core.columnar.samples import Samples
 from thinghistory.core.time.instants import EARLIEST
 
@@ -51,9 +51,8 @@ class Increase(Stateful[Rise, Meter]):
             return _advance(series, time, number, None, carry, rules)
         own, amendments = Rise.blank(len(number)), None
         if len(rows):
-            passed = (
-                np.cumsum(zeros)[rows] - (np.cumsum(zeros) - zeros)[np.searchsorted(series, series[rows])]
-            )
+            so_far = edges_from(zeros)
+            passed = so_far[rows] - so_far[np.searchsorted(series, series[rows])]
             found, amendments = _advance(series[rows], time[rows], number[rows], passed, carry, rules)
             own.put(rows, found)
         zeros = np.flatnonzero(zeros)
@@ -70,8 +69,7 @@ class Increase(Stateful[Rise, Meter]):
 
     def needs_past(self, readings: Readings) -> Array:
         """A meter that stands still adds nothing, and may have stood for years."""
-        before = values.numbers(readings.before.kind, readings.before.bits)
-        moves = (readings.number != readings.previous(readings.number, before)) & ~np.isnan(readings.number)
+        moves = (readings.number != readings.previous_numbers()) & ~np.isnan(readings.number)
         moves[readings.edges[:-1]] &= readings.before.kind != values.ABSENT
         return np.asarray(np.logical_or.reduceat(moves, readings.edges[:-1]))
 

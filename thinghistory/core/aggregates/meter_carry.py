@@ -86,10 +86,8 @@ class Meter(Totals):
         ring = series[:, None], numbers % KEPT
         old = Changes(self.number[ring], self.time[ring], self.gap[ring], self.via_zero[ring])
         starts = edges_from(counts + KEPT + PADDING)[:-1] + PADDING
-        old_rows, table = (
-            starts[:, None] + np.arange(KEPT),
-            Changes.blank(starts[-1] + KEPT + counts[-1] + PADDING),
-        )
+        old_rows = starts[:, None] + np.arange(KEPT)
+        table = Changes.blank(starts[-1] + KEPT + counts[-1] + PADDING)
         # A mask, since it copies several times as fast as an index.
         new_rows = np.tile([False, True], len(series)).repeat(
             np.c_[np.full(len(series), KEPT + PADDING), counts].ravel()

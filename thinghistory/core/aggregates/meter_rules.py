@@ -152,10 +152,8 @@ class _Steps:
         out, back = out[returns], back[returns]
         left, right, inner = number[out - 1], number[back], number[_inner(out, back - 1)]
         distance, time = np.minimum(abs(inner - left), abs(inner - right)).min(axis=0), self._changes.time
-        short, steep = (
-            time[back] - time[out] < time[out] - time[out - 1],
-            self._steep[out] | self._steep[back],
-        )
+        short = time[back] - time[out] < time[out] - time[out - 1]
+        steep = self._steep[out] | self._steep[back]
         from_rest = self._far[out] & (self._stay(out - 1) > 1.5) & (left != 0) & (short | steep)
         trips = _Trips(out, back, distance, from_rest)
         jumps = from_rest | self._jumps[out] & self._jumps[back]
@@ -183,14 +181,10 @@ class _Steps:
         usual = (within > trips.distance / 4) & (within < absurd)
         if self._meter == "resetting":
             # It rose and was reset, or was reset and rose, and came to about the old level by chance.
-            rose, ran_on = (
-                self._step[out] > 0,
-                (back > out + 1) & (trips.distance < _NEAR * _VERY_FAST * slow),
-            )
-            fallen, beside = (
-                number[np.where(rose, back, out)],
-                np.fmax(self._size[out - 1], self._size[back + 1]),
-            )
+            rose = self._step[out] > 0
+            ran_on = (back > out + 1) & (trips.distance < _NEAR * _VERY_FAST * slow)
+            fallen = number[np.where(rose, back, out)]
+            beside = np.fmax(self._size[out - 1], self._size[back + 1])
             usual |= rose & (fallen >= 0) & (fallen <= beside) & (trips.distance < absurd)
             usual |= ran_on & (fallen >= 0) & (fallen <= np.where(rose, _VERY_FAST, _NEAR) * slow)
             usual |= trips.from_rest & (_FAST * abs(number[back] - number[out - 1]) > trips.distance)

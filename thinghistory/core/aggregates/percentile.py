@@ -97,10 +97,8 @@ def _sort(windows: Spans, totals: Statistics, ranks: Array, context: Context) ->
     found, filled = np.full(width.sum(), np.inf), np.zeros_like(n)
     for rows, counts, numbers in _numbers(windows, context):
         order = np.argsort(rows, kind="stable")  # a window's numbers may be in several runs of one block
-        before = np.empty_like(counts)
-        before[order] = (sums := edges_from(counts[order]))[:-1] - sums[
-            np.searchsorted(rows[order], rows[order])
-        ]
+        sums, before = edges_from(counts[order]), np.empty_like(counts)
+        before[order] = sums[:-1] - sums[np.searchsorted(rows[order], rows[order])]
         at = filled[rows] + before
         fits = (at + counts <= n[rows]).repeat(counts)
         found[spread(first[rows] + at, counts)[fits]] = numbers[fits]

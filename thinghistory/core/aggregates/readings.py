@@ -39,6 +39,10 @@ class Readings:
         """For each of `series`, the sample before these, or an absent one."""
         return Samples.blank(len(self.series)) if self._last is None else self._last[self.series]
 
+    def previous_numbers(self) -> Array:
+        """Returns the number of the sample before each one, or NaN."""
+        return self.previous(self.number, values.numbers(self.before.kind, self.before.bits))
+
     def previous(self, column: Array, carried: Array) -> Array:
         return previous(column, self.edges[:-1], carried)
 

@@ -186,10 +186,8 @@ class Starts(_ByState[Entered], Stateful[Entered, LastState]):
 
     def advance(self, readings: Readings, carry: LastState, rules: Rules) -> tuple[_Steps, None]:
         names, size = _Names(), len(readings.samples)
-        codes, steps = (
-            names.code_values(readings.samples),
-            _Steps(np.full(size, -1), names, Entered.blank(size)),
-        )
+        codes = names.code_values(readings.samples)
+        steps = _Steps(np.full(size, -1), names, Contributions.blank(size))
         if len(rows := np.flatnonzero(codes >= 0)):
             codes, own = codes[rows], readings.samples[rows]
             firsts, lasts = changes(own.series), endings(own.series)
@@ -204,15 +202,17 @@ class Starts(_ByState[Entered], Stateful[Entered, LastState]):
     def contribute(self, readings: Readings, groups: Groups, rules: Rules) -> Entered:
         steps = readings.contributions[Entered]
         own = Entered.counted(groups.edges, steps.entered, np.ones(len(steps.entered), int), steps.names)
-        known = steps.known
-        return Entered(groups.total(np.add, known.amount), groups.total(np.minimum, known.basis), own.tally)
+        known = steps.known.summed(groups)
+        return Entered(known.amount, known.basis, own.tally)
 
     def finish(self, cells: Cells, context: Context) -> Array:
         return cells.totals.get(Entered).results(int)
 
     def needs_past(self, readings: Readings) -> Array:
-        has_state = np.logical_or.reduceat(_is_state(readings.samples), readings.edges[:-1])
-        return np.asarray(has_state & ~_is_state(readings.before))
+        needs = ~_is_state(readings.before)
+        if needs.any():
+            needs &= np.logical_or.reduceat(_is_state(readings.samples), readings.edges[:-1])
+        return needs
 
     def judge(self, samples: Samples, rules: Rules, backward: bool) -> tuple[Array, Array]:
         return (states := _is_state(samples)), states

@@ -206,9 +206,8 @@ class HistoryBatch:
         return own | {f"[{key}]" if key.strip("[]") in own else key: column for key, column in found}
 
     def _wide(self) -> frames.Columns:
-        names, things = np.unique(
-            self.things, return_inverse=True
-        )  # a deleted thing's name may be used again
+        # By name, since a deleted thing's may be used again.
+        names, things = np.unique(self.things, return_inverse=True)
         times, windows = self.times_ns, self.ends_ns > self.times_ns
         index = np.lexsort((windows, things, times))
         rows = np.sort(index[endings(times[index], things[index], windows[index]) | ~windows[index]])

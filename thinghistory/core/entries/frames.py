@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import orjson
 
-from thinghistory.core.columnar.arrays import Array, changes, edges_of, endings, ranks, stable_order
+from thinghistory.core.columnar.arrays import Array, arrange, changes, edges_of, endings, ranks
 from thinghistory.core.entries.keys import spread_over
 from thinghistory.core.messages import needs_extra
 
@@ -28,8 +28,7 @@ def widened(times: Array, things: Array, names: list[str], keyed: Columns) -> Co
     found: dict[tuple[str, int], tuple[str, Array]] = {}
     for place, (key, column) in enumerate(keyed.items()):
         entries = np.flatnonzero(~np.ma.getmaskarray(column))
-        entries = entries[stable_order(rows[entries])]
-        entries = entries[stable_order(things[entries])]
+        entries = entries[arrange(things[entries], rows[entries])]
         entries, data = entries[endings(things[entries], rows[entries])], np.ma.getdata(column)
         for own in np.split(entries, edges_of(changes(things[entries]))[1:-1]):
             own, cells = _without_text(own, data[own]) if data.dtype == object else (own, data[own])

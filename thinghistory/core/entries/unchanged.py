@@ -36,7 +36,12 @@ def with_unchanged(
         return entries
     series, rows = series[missing], rows[missing]
     order = np.full(len(rows), -1) if orders is None else orders[rows]
-    found = _as_of(series, entries.rows.end[rows], order, view, current)
+    if current is None:
+        found = view.as_of(series, entries.rows.end[rows], order)
+    else:
+        found = _as_of(
+            series, entries.rows.end[rows], order, view, current.covering(catalog.series_count)[series]
+        )
     known = found.kind != ABSENT
     properties = Properties.concat(
         [entries.properties, Properties.plain(found, series, recipe, catalog)[known]]
@@ -46,23 +51,17 @@ def with_unchanged(
     return Entries(sized, properties[arrange(rows, properties.series)])
 
 
-def _as_of(series: Array, time: Array, order: Array, view: HistoryView, current: Current | None) -> Samples:
-    """Does `view.as_of`, but takes the current value of a series that has been silent since before `time`."""
-    if current is None:
-        return view.as_of(series, time, order)
-    found = current.covering(view.catalog.series_count)[series]
-    if len(unsure := np.flatnonzero((found.top != found.time) | (found.time >= time))):
-        Samples.of(found).put(unsure, view.as_of(series[unsure], time[unsure], order[unsure]))
+def _as_of(series: Array, time: Array, order: Array, view: HistoryView, current: CurrentSamples) -> Samples:
+    """Does `view.as_of`, but takes the `current` row of a series that has been silent since before `time`."""
+    found = Samples.of(current).copy()
+    if len(unsure := np.flatnonzero((current.top != current.time) | (current.time >= time))):
+        found.put(unsure, view.as_of(series[unsure], time[unsure], order[unsure]))
     return found
 
 
 def values_at(current: CurrentSamples, time: int, view: HistoryView) -> Samples:
     """Returns the last sample up to and at `time` of each series in `current`, where that is known."""
-    found = Samples.of(current).copy()
-    if len(rows := np.flatnonzero((current.top != current.time) | (current.time > time))):
-        found.put(
-            rows, view.as_of(current.series[rows], np.full(len(rows), time + 1), np.full(len(rows), -1))
-        )
+    found = _as_of(current.series, np.full(len(current), time + 1), np.full(len(current), -1), view, current)
     return found[found.kind != ABSENT]
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from thinghistory.core import checks
 from thinghistory.core.errors import InvalidTypeError, InvalidValueError
 from thinghistory.core.ingest.extend import named_columns
 from thinghistory.core.ingest.rows import Rows
@@ -31,7 +30,7 @@ def rows_of(frame: Any, thing: str | None = None) -> Rows:
         )
     codes: dict[str, int] = {}
     index = [codes.setdefault(name, len(codes)) for name in np.asarray(columns.pop("thing")).tolist()]
-    return Rows([checks.name(name, "a thing's name") for name in codes], times, columns, np.array(index, int))
+    return Rows(list(codes), times, columns, np.array(index, int))
 
 
 def _times(frame: Any, columns: dict[str, Any]) -> Any:

@@ -55,6 +55,10 @@ class Spans(Table):
         edges = edges_of(marks)
         return Spans(spans.thing[edges[:-1]], spans.start[edges[:-1]], reach[edges[1:] - 1])
 
+    def merged(self) -> Spans:
+        """Returns exactly what these spans cover, sorted and in the fewest spans."""
+        return self.minus(Spans.blank())
+
     def minus(self, other: Spans) -> Spans:
         """Returns exactly what these spans cover and the others do not, sorted and in the fewest spans."""
         if not len(own := self[self.start < self.end]):

@@ -1,6 +1,7 @@
 """Finds the windows that a value holds through, and gives each a cell with that value and no totals."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import attrs
 import numpy as np
@@ -69,7 +70,7 @@ def with_held(
     things, context = view.catalog.series.thing, Context(recipe.rules, view)
     done, end = start, int(ends.max())
     holding = Samples.concat([view.before(series, done).latest(), view.last_evicted(series, end)])
-    for cells in _then_none(tables):
+    for cells in chain(tables, [Cells.blank()]):
         until = int(recipe.grid.end_of(cells.start[-1:])[0]) if len(cells) else LATEST
         holding = Samples.concat([holding, cells]).by_series()
         spans = spans_after(holding, recipe, things)
@@ -86,11 +87,6 @@ def with_held(
         if len(cells):
             yield cells
         holding, done = holding[(spans.end > until) | (holding.time >= until)], until
-
-
-def _then_none(tables: Iterable[Cells]) -> Iterator[Cells]:
-    yield from tables
-    yield Cells.blank()
 
 
 def held_in(

@@ -84,7 +84,7 @@ def _affected_ranges(late: Samples, moved: Sequence[Array], recipe: Recipe, view
                 if each.looks_ahead:
                     first = min(first, _reach(view, own, start, partial(judge, backward=True), backward=True))
         ranges.append((0, first, last))
-    return Spans(*np.array(ranges).T).minus(Spans.blank())
+    return Spans(*np.array(ranges).T).merged()
 
 
 def _reach(view: HistoryView, series: Array, time: int, judge: Judge, *, backward: bool) -> int:

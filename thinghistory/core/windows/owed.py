@@ -9,7 +9,7 @@ from typing import Annotated
 import attrs
 import numpy as np
 
-from thinghistory.core.columnar.arrays import Array, find
+from thinghistory.core.columnar.arrays import Array, distinct, find
 from thinghistory.core.columnar.table import Table
 from thinghistory.core.history.present import Present
 from thinghistory.core.time.instants import EARLIEST, LATEST, LIMIT
@@ -33,9 +33,8 @@ class OwedState:
 
     @staticmethod
     def on_time(spans: Spans, offset: int) -> OwedState:
-        """Returns the state that owes these spans, by one clock for all their things."""
-        spans = spans.minus(Spans.blank())
-        things = np.unique(spans.thing)
+        """Returns the state that owes these merged spans, by one clock for all their things."""
+        things = distinct(spans.thing)
         clocks = attrs.evolve(
             ThingClocks.blank(len(things)), thing=things, offset=np.full(len(things), offset)
         )
@@ -97,7 +96,7 @@ class Owed:
                 self._clocks.shown[own.thing] < np.maximum(newest, present.wall), grid.end_of(end), end
             )
         over = self._over[self._clocks.deadline[self._over.thing] <= until]
-        return Spans.concat([over, _before(own, end)]).minus(Spans.blank())
+        return Spans.concat([over, _before(own, end)]).merged()
 
     def closed(self, windows: Spans, present: Present) -> None:
         """Takes the windows off. One that closed before its values could hold to its end is owed again."""
@@ -107,7 +106,7 @@ class Owed:
         clocks.shown[early.thing] = np.maximum(present.newest[early.thing], present.wall)
         coming = self._coming.minus(windows)
         if len(early):
-            coming = Spans.concat([coming, early]).minus(Spans.blank())
+            coming = Spans.concat([coming, early]).merged()
         self._set(self._over.minus(windows), coming)
 
     def resume(self, now: int, wall: int, skipped: int) -> None:

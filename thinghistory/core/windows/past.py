@@ -49,10 +49,8 @@ class _InOrder:
     @np.errstate(all="ignore")
     def __init__(self, view: HistoryView, recipe: Recipe, series: Array, start: int) -> None:
         self._view, self._recipe, self._series = view, recipe, series
-        self._last, before = (
-            Samples.blank(len(series)),
-            _renumbered(view.before(series, start).latest(), series),
-        )
+        before = _renumbered(view.before(series, start).latest(), series)
+        self._last = Samples.blank(len(series))
         self._last.put(before.series, before)
         self._states = Bundle(*(_carry_of(before, len(series), each, recipe) for each in recipe.stateful))
         self._whole = np.zeros((len(recipe.stateful), len(series)), bool)  # which carries need no more

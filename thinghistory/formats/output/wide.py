@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from thinghistory.core.columnar.arrays import arrange, changes, edges_of
 from thinghistory.core.entries.batch import HistoryBatch, json_bytes, jsonable
 from thinghistory.core.time.instants import to_texts
 
@@ -22,9 +23,8 @@ def pieces(
     """
     step, numeric = FIRST_ROWS, set(numeric)
     for batch in batches:
-        batch = batch[np.argsort(batch.times_ns, kind="stable")]
-        times, start = batch.times_ns, 0
-        firsts = np.append(np.unique(times, return_index=True)[1], len(times))
+        batch = batch[arrange(batch.times_ns)]
+        firsts, start = edges_of(changes(batch.times_ns)), 0
         while start < len(firsts) - 1:
             piece = batch[int(firsts[start]) : int(firsts[min(start + step, len(firsts) - 1)])]
             arrays = piece.to_numpy(wide=True)
